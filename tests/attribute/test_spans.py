@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tracediff.attribute.spans import Spans
-from tracediff.attribute.timeline import unions
+from tracediff.attribute.timeline import union_ns
 from tracediff.trace.arrays import group
 from tracediff.trace.columns import HostRanges, from_rows
 
@@ -38,7 +38,7 @@ def test_unions_count_each_moment_once(seed):
     events = sorted((rng.randrange(200), rng.randrange(30), rng.randrange(4)) for _ in range(40))
     start, duration, groups = np.array(events).T
     expected = [len({t for s, d, g in events if g == n for t in range(s, s + d)}) for n in range(5)]
-    assert unions(groups, start, duration, 5).tolist() == expected
+    assert [union_ns(start[groups == n], duration[groups == n]) for n in range(5)] == expected
 
 
 def test_grouping_survives_columns_whose_product_overflows():

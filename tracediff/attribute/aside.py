@@ -109,9 +109,8 @@ def _starts_late(work: Work) -> bool:
         return False
     if categories_of(work, np.array([longest])) != ["communication"]:
         return False
-    later = np.flatnonzero(work.step > 0)
-    longest_ns = highest(work.step[later], durations_ns[later], len(work.steps))[peers]
-    step_ns = sums(work.step[later], durations_ns[later], len(work.steps))[peers]
+    longest_ns = highest(work.step, durations_ns, len(work.steps))[peers]
+    step_ns = sums(work.step, durations_ns, len(work.steps))[peers]
     return bool(durations_ns[longest] > max(LATE_START_RATIO * np.median(longest_ns), 2 * np.median(step_ns)))
 
 

@@ -6,7 +6,7 @@ from tracediff.attribute.ops import sources_at
 from tracediff.attribute.spans import Spans
 from tracediff.attribute.work import Work, name_mask
 from tracediff.base.terms import DIRECTIONS
-from tracediff.trace.arrays import pick
+from tracediff.trace.arrays import pick, with_rows
 from tracediff.trace.columns import HostRanges, Ints, RangeKind
 
 BACKWARD_NODE = "autograd::engine::evaluate_function: "
@@ -40,8 +40,8 @@ def follow_backward(work: Work, ops: Spans, modules: Spans, frames: Spans) -> In
     # A frame that opens inside a node is a hook, a custom backward or a recomputation, and keeps its line.
     # One that was open before only called `backward()`, which says nothing about this op.
     frame = frames.enclosing(work.thread, work.launch_ns)
-    borrowed = (node >= 0) & ((frame < 0) | (frames.start_of(frame) < nodes.start_of(node)))
-    work.source[borrowed] = sources_at(work, frames, *forward_ops)[node[borrowed]]
+    borrowed = np.flatnonzero((node >= 0) & ((frame < 0) | (frames.start_of(frame) < nodes.start_of(node))))
+    work.source = with_rows(work.source, borrowed, sources_at(work, frames, *forward_ops)[node[borrowed]])
     return _with_recomputed_in_place(modules, nodes) if are_modules else modules.parent
 
 

@@ -17,6 +17,7 @@ from tracediff.attribute.work import CallKind, Site, Work, ranges_of
 from tracediff.base.terms import GRAPH, Notice
 from tracediff.base.units import counted
 from tracediff.trace.arrays import members, pick, with_ancestors
+from tracediff.trace.arrays import with_rows
 from tracediff.trace.columns import DeviceEvents, Ints, LaunchKind, RangeKind, Trace
 
 _BATCH_MARK = re.compile(r"capture_(?:graph_bs_)?(\d{1,9})")
@@ -179,11 +180,11 @@ def _lend(work: Work, rows: Ints, captured: CapturedGraph, launches: Ints) -> No
     """`rows` has a line for each replay."""
     sites = [captured.sites[launch] for launch in launches.tolist()]
     sources = [captured.sources[launch] for launch in launches.tolist()]
-    work.site[rows] = [work.sites[site] if site else -1 for site in sites]
-    work.source[rows] = [work.sources[source] if source else -1 for source in sources]
+    site_ids = [work.sites[site] if site else -1 for site in sites]
+    work.source = with_rows(work.source, rows, [work.sources[text] if text else -1 for text in sources])
     op_call = np.unique(captured.op_call[launches], return_inverse=True)[1]
     numbers = work.op_call.max() + 1 + op_call + rows.shape[1] * np.arange(len(rows))[:, None]
-    work.op_call[rows] = np.where(captured.op_call[launches] >= 0, numbers, -1)
+    work.give_ops(rows, site_ids, np.where(captured.op_call[launches] >= 0, numbers, -1))
     if captured.modules:
         stamp(
             work,

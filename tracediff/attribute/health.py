@@ -92,8 +92,10 @@ def clip_overruns(work: Work) -> None:
     if work.on_cpu or work.trace.is_totals:
         return
     is_kernel = events.role == ROLES.index("kernel")
+    overrun_ns = np.zeros(len(work), dtype=np.int64)
     for _, rows in members(group(events.device, events.stream)[0]):
-        start_ns, end_ns = events.start_ns[rows], events.start_ns[rows] + events.duration_ns[rows]
+        start_ns = events.start_ns[rows]
+        end_ns = start_ns + events.duration_ns[rows]
         covers = end_ns[:-OVERRUN_COVERS] > end_ns[OVERRUN_COVERS:]
         suspects = np.flatnonzero(covers & is_kernel[rows[:-OVERRUN_COVERS]])
         are_rare = len(suspects) <= max(MAX_SHORT_OVERRUNS, SHORT_OVERRUN_SHARE * len(rows))
@@ -106,8 +108,9 @@ def clip_overruns(work: Work) -> None:
             covers_many = at + MANY_COVERED < len(rows) and end_ns[at] > end_ns[at + MANY_COVERED]
             times_usual = FEW_TIMES_USUAL if are_rare and covers_many else OVERRUN_TIMES_USUAL
             if duration_ns >= min(times_usual * usual_ns, OVERRUN_ANYWAY_NS):
-                work.overrun_ns[row] = duration_ns - (start_ns[at + 1] - start_ns[at])
-    if clipped := int(np.count_nonzero(work.overrun_ns)):
+                overrun_ns[row] = duration_ns - (start_ns[at + 1] - start_ns[at])
+    if clipped := int(np.count_nonzero(overrun_ns)):
+        work.overrun_ns = overrun_ns
         work.events = events = replace(events, duration_ns=events.duration_ns - work.overrun_ns)
         excess, kept = int(work.overrun_ns.sum()), int(events.duration_ns[work.overrun_ns > 0].sum())
         message = (

@@ -141,7 +141,7 @@ def _outlines(order: StepOrder, numbers: list[int]) -> list[_Outline]:
             has_matrix_work=order.heavy_count(step) > 0,
             has_conv=bool(convs[cut(step)].any()),
             depth=order.depth(step) if are_apart else min(order.depth(step), 1),
-            families=frozenset(np.unique(order.family[cut(step)]).tolist()),
+            families=frozenset(np.flatnonzero(np.bincount(order.family[cut(step)])).tolist()),
         )
         for number, step in zip(numbers, steps, strict=True)
     ]

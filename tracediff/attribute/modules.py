@@ -59,22 +59,22 @@ def assign_modules(work: Work, ops: Spans, frames: Spans, marker: UserPattern | 
     modules = Spans(ranges)
     check_depth(depths(modules.parent), "modules")
     kind, types = renamed(work.trace.names, modules.ranges.name, rename)
-    work.call = modules.enclosing(work.thread, work.launch_ns)
+    work.call[:] = modules.enclosing(work.thread, work.launch_ns)
     parent = follow_backward(work, ops, modules, frames)
     check_depth(depths(parent), "modules")
     kinds = _kinds_by_structure(work, modules.parent if real else np.full(len(modules), -1), kind, types)
     work.calls.extend(parent, kinds)
     optimizer = Spans(ranges_of(work.trace, RangeKind.ANNOTATION, lambda name: name.startswith(_OPTIMIZER)))
     optimizing = optimizer.enclosing(work.thread, work.launch_ns)
+    rows = np.flatnonzero(optimizing >= 0)
     # A closure runs the model inside the optimizer's step; that work stays the model's.
     closure = Spans(ranges_of(work.trace, RangeKind.ANNOTATION, _CLOSURE.match))
     own = (
-        (optimizing >= 0)
-        & (optimizer.start_of(optimizing) >= modules.start_of(work.call))
-        & (work.direction == 0)
-        & (closure.enclosing(work.thread, work.launch_ns) < 0)
+        (optimizer.start_of(optimizing[rows]) >= modules.start_of(work.call[rows]))
+        & (work.direction[rows] == 0)
+        & (closure.enclosing(work.thread[rows], work.launch_ns[rows]) < 0)
     )
-    work.call[own] = work.calls.add_root(OPTIMIZER)
+    work.call[rows[own]] = work.calls.add_root(OPTIMIZER)
 
 
 def assign_scopes(work: Work) -> None:

@@ -6,7 +6,7 @@ from tracediff.attribute.spans import Spans
 from tracediff.attribute.work import Site, Work, check_depth, name_mask, ranges_of, renamed
 from tracediff.kernels.cost import is_matrix_op, op_cost
 from tracediff.kernels.names import op_name
-from tracediff.trace.arrays import chains, depths, group, nearest, no_rows, pick, with_ancestors
+from tracediff.trace.arrays import chains, constant, depths, group, nearest, pick, with_ancestors, with_rows
 from tracediff.trace.columns import Ints, Mask, RangeKind
 from tracediff.trace.frames import is_user_frame, source_line
 from tracediff.trace.operands import Operands
@@ -24,13 +24,13 @@ def assign_ops(work: Work, ops: Spans, innermost: Ints) -> None:
     check_depth(depths(ops.parent)[launching], "ops")
     has_flops = _with_flops(work, ops, name, names, launching, innermost)
     superseded = with_ancestors(ops.parent, ops.parent[has_flops])
-    owner = pick(nearest(ops.parent, has_flops & ~superseded), innermost)
-    owner = np.where(owner >= 0, owner, innermost)
+    rows = np.flatnonzero(innermost >= 0)
+    launcher = innermost[rows]
+    own = nearest(ops.parent, has_flops & ~superseded)[launcher]
+    own = np.where(own >= 0, own, launcher)
 
     stack, stacks = chains(ops.parent, name, launching)
-    rows = np.flatnonzero(owner >= 0)
-    own = owner[rows]
-    columns = (name[own], ops.ranges.operands[own], stack[innermost[rows]], superseded[own].astype(np.int8))
+    columns = (name[own], ops.ranges.operands[own], stack[launcher], superseded[own].astype(np.int8))
     number, first = group(*columns)
     sites = [
         work.sites[
@@ -38,7 +38,7 @@ def assign_ops(work: Work, ops: Spans, innermost: Ints) -> None:
         ]
         for op, operands, chain, gave_way in zip(*(column[first].tolist() for column in columns), strict=True)
     ]
-    work.site[rows], work.op_call[rows] = np.array(sites, dtype=np.int64)[number], own
+    work.give_ops(rows, np.array(sites, dtype=np.int64)[number], own)
     if work.events.op is not None:
         _assign_own_ops(work, work.events.op, len(ops))
 
@@ -53,7 +53,8 @@ def _with_flops(
     candidates = launching & name_mask(names, name, is_matrix_op)
     lengths_of_event, lengths = work.lengths()
     lengths_of_op = np.full(len(ops) + 1, -1)
-    lengths_of_op[pick(nearest(ops.parent, candidates), innermost)] = lengths_of_event
+    if lengths:
+        lengths_of_op[pick(nearest(ops.parent, candidates), innermost)] = lengths_of_event
     rows = np.flatnonzero(candidates)
     columns = (name[rows], ops.ranges.operands[rows], lengths_of_op[rows])
     number, first = group(*columns)
@@ -81,7 +82,7 @@ def _assign_own_ops(work: Work, op: Ints, first_call: int) -> None:
             work.sites[Site(name, _operands(work, inputs), (*(hosts[host].stack if host >= 0 else ()), name))]
         )
     calls = rows if work.events.op_call is None else work.events.op_call[rows]
-    work.site[rows], work.op_call[rows] = np.array(sites, dtype=np.int64)[number], first_call + calls
+    work.give_ops(rows, np.array(sites, dtype=np.int64)[number], first_call + calls)
 
 
 def assign_sources(work: Work) -> Spans:
@@ -96,6 +97,5 @@ def sources_at(work: Work, frames: Spans, thread: Ints, time_ns: Ints) -> Ints:
     frame = frames.enclosing(thread, time_ns)
     rows = np.flatnonzero(frame >= 0)
     line, lines = renamed(work.trace.names, frames.ranges.name[frame[rows]], source_line)
-    source = no_rows(len(frame))
-    source[rows] = np.array([work.sources[text] for text in lines], dtype=np.int64)[line]
-    return source
+    sources = np.array([work.sources[text] for text in lines], dtype=np.int32)
+    return with_rows(constant(len(frame)), rows, sources.take(line))

@@ -44,7 +44,8 @@ class KernelOrder:
         number, first = group(work.kernel[rows], work.events.role[rows])
         categories = categories_of(work, rows[first], with_ops=False)
         is_kernel = work.events.role[rows[first]] == ROLES.index("kernel")
-        steady = (is_kernel & np.array([name != "communication" for name in categories], dtype=bool))[number]
+        is_steady = is_kernel & np.array([name != "communication" for name in categories], dtype=bool)
+        steady = is_steady.take(number)
         self._number, self._categories = narrow(number)[steady], categories
         self.rows, self.other_rows = rows[steady], rows[~steady]
         self.times_ns, self.other_times_ns = times_ns[self.rows], times_ns[self.other_rows]
@@ -56,7 +57,7 @@ class KernelOrder:
             families[category if category in HEAVY else base_name(work.kernels[kernel])]
             for kernel, category in zip(work.kernel[rows[first]].tolist(), categories, strict=True)
         ]
-        self.family: Ints = np.array(family, dtype=np.int64)[self._number]
+        self.family: Ints = np.array(family, dtype=np.int32).take(self._number)
         self._heavy_before = _running(self.heavy)
 
     @classmethod
@@ -72,8 +73,7 @@ class KernelOrder:
         return len(self.rows)
 
     def of_category(self, *categories: str) -> Mask:
-        wanted: Mask = np.array([name in categories for name in self._categories], dtype=bool)[self._number]
-        return wanted
+        return np.array([name in categories for name in self._categories], dtype=bool).take(self._number)
 
     def named(self, pattern: re.Pattern[str]) -> Mask:
         return name_mask(self.work.kernels, self.kernel, pattern.search)
@@ -115,7 +115,7 @@ class KernelOrder:
 
     def after_heavy(self, start: int, count: int) -> int:
         """The position after `count` heavy kernels, counted from `start`."""
-        wanted = self._heavy_before[start] + count
+        wanted = self._heavy_before[start] + np.int32(count)  # a wider number would widen the whole column
         return max(min(int(np.searchsorted(self._heavy_before, wanted)), len(self)), start)
 
     def time_ns(self, stretch: range) -> int:
@@ -182,4 +182,6 @@ def shared_start(a: Ints, b: Ints) -> int:
 
 def _running(flags: Mask) -> Ints:
     """How many are set before each position, and before the end."""
-    return np.concatenate([[0], np.cumsum(flags)])
+    running = np.zeros(len(flags) + 1, dtype=np.int32)
+    np.cumsum(flags, dtype=np.int32, out=running[1:])
+    return running

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tracediff.trace.arrays import members, no_rows, pick, run_starts
+from tracediff.trace.arrays import constant, members, no_rows, pick, run_starts
 from tracediff.trace.columns import HostRanges, Ints
 
 
@@ -52,9 +52,9 @@ class Spans:
     def enclosing(self, thread: Ints, time_ns: Ints) -> Ints:
         """The innermost range open at each moment, or -1."""
         if not len(self) or not len(thread):
-            return no_rows(len(thread))
+            return constant(len(thread))
         # All kernels of a graph replay ask for the moment of its launch.
-        asked = np.flatnonzero(np.append(True, (time_ns[1:] != time_ns[:-1]) | (thread[1:] != thread[:-1])))
+        asked = run_starts(thread, time_ns)
         if 2 * len(asked) > len(thread):
             return self._enclosing(thread, time_ns)
         return np.repeat(self._enclosing(thread[asked], time_ns[asked]), np.diff(asked, append=len(thread)))

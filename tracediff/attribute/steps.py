@@ -12,7 +12,7 @@ from tracediff.attribute.sizes import size_by_lookups
 from tracediff.attribute.work import Step, UnusableTraceError, Work
 from tracediff.base.patterns import UserPattern
 from tracediff.base.terms import ASIDES, INFERRED_SOURCES, ROLES, Notice
-from tracediff.trace.arrays import lowest, narrow, pick
+from tracediff.trace.arrays import distinct, lowest, narrow, pick
 from tracediff.trace.columns import Ints
 
 STUB_SHARE = 0.1  # of the events of the step before
@@ -44,7 +44,7 @@ def assign_steps(work: Work, replays: list[Replay], marker: UserPattern | None, 
     def step_at(moments_ns: Ints) -> Ints:
         return np.searchsorted(starts_ns, moments_ns, side="right") - 1
 
-    work.step = narrow(np.where(timed, step_at(times_ns), -1))
+    work.step = np.where(timed, narrow(step_at(times_ns)), -1)
     work.steps = [
         Step(m.kind, m.lengths, (m.start_ns, m.end_ns) if on_host else None, is_beside_loop=m.is_beside_loop)
         for m in marks
@@ -67,7 +67,7 @@ def _find_marks(work: Work, replays: list[Replay], marker: UserPattern | None, s
     whole = Marks([Mark(_EARLIEST, _LATEST)], "")
     if work.trace.is_totals:
         return whole
-    found = written_marks(work.trace, np.unique(work.events.device), marker)
+    found = written_marks(work.trace, distinct(work.events.device), marker)
     if marker and not found:
         raise UnusableTraceError(
             f"no annotation, op, module or frame matches --step-marker {marker.pattern!r}",
@@ -100,7 +100,7 @@ def _find_marks(work: Work, replays: list[Replay], marker: UserPattern | None, s
 
 
 def _with_work(marks: list[Mark], times_ns: Ints) -> list[Mark]:
-    times_ns = np.sort(times_ns)
+    times_ns = distinct(times_ns)
     first = np.searchsorted(times_ns, [mark.start_ns for mark in marks])
     after = np.searchsorted(times_ns, [mark.end_ns for mark in marks], side="right")
     # A moment on the border of two marks is the later one's.
@@ -150,8 +150,7 @@ def _with_edges(work: Work, marks: list[Mark], by_launch: bool) -> list[Mark]:
 def _place_unlinked(work: Work) -> None:
     rows = np.flatnonzero(~work.linked & ~left_over(work))
     if len(rows) and work.steps:
-        placed = work.step >= 0
-        first_ns = lowest(work.step[placed], work.events.start_ns[placed], len(work.steps))
+        first_ns = lowest(work.step, work.events.start_ns, len(work.steps))
         first_ns = np.minimum.accumulate(first_ns[::-1])[::-1]
         step = np.searchsorted(first_ns, work.events.start_ns[rows], side="right") - 1
         work.step[rows] = step if work.marked_by else 0

@@ -12,30 +12,33 @@ from tracediff.trace.columns import Ints, RangeKind
 # A queued kernel starts within microseconds. A first step that is held longer is behind unrecorded work.
 UNRECORDED_WORK_NS = 1_000_000
 _NEVER = -(1 << 62)
+_ALL = slice(None)
 _STEP_NUMBER = re.compile(r"ProfilerStep#(\d{1,18})")
 
 
-def unions(groups: Ints, start_ns: Ints, duration_ns: Ints, size: int) -> Ints:
-    """For each group, the time in which at least one of its events runs. Events are sorted by start."""
-    first_ns, last_ns = lowest(groups, start_ns, size), highest(groups, start_ns + duration_ns, size)
-    extent = np.where(last_ns > first_ns, last_ns - first_ns, 0)
-    # Laying the groups end to end lets one running maximum serve them all.
-    order = np.argsort(groups, kind="stable")
-    own = groups[order]
-    start = start_ns[order] - first_ns[own] + (np.cumsum(extent) - extent)[own]
-    reach = np.maximum.accumulate(start + duration_ns[order])
-    return sums(own, reach - np.maximum(start, np.concatenate([start[:1], reach[:-1]])), size)
+def union_ns(start_ns: Ints, duration_ns: Ints) -> int:
+    """The time in which at least one event runs. Events are sorted by start."""
+    if not len(start_ns):
+        return 0
+    reach_ns = np.maximum.accumulate(start_ns + duration_ns)
+    gaps_ns = start_ns[1:] - reach_ns[:-1]
+    return int(reach_ns[-1] - start_ns[0] - gaps_ns.clip(min=0, out=gaps_ns).sum())
 
 
-def ends_of(work: Work) -> Ints:
+def ends_of(work: Work, rows: Ints | slice = _ALL) -> Ints:
     """When each event ends. On a CPU an event is an op's self time, and ends with the op."""
     if work.on_cpu:
-        return work.events.start_ns + work.trace.launches.duration_ns[work.events.launch]
-    return work.events.start_ns + work.events.duration_ns
+        return work.events.start_ns[rows] + work.trace.launches.duration_ns[work.events.launch[rows]]
+    return work.events.start_ns[rows] + work.events.duration_ns[rows]
 
 
-def launch_ends_of(work: Work) -> Ints:
-    return work.launch_ns + pick(work.trace.launches.duration_ns, work.events.launch, 0)
+def launch_ends_of(work: Work, rows: Ints | slice = _ALL) -> Ints:
+    return work.launch_ns[rows] + pick(work.trace.launches.duration_ns, work.events.launch[rows], 0)
+
+
+def linked_steps(work: Work) -> Ints:
+    """The step of each event that has a launch, and -1 for the others."""
+    return np.where(work.linked, work.step, -1)
 
 
 class _Extent(NamedTuple):
@@ -55,18 +58,18 @@ class _Extent(NamedTuple):
 
 
 def _step_extents(work: Work, end_ns: Ints) -> dict[int, _Extent]:
-    rows = np.flatnonzero(work.step >= 0)
-    number, first = group(work.step[rows], work.events.stream[rows])
+    number, first = group(work.step, work.events.stream)
     columns = (
-        work.step[rows[first]],
-        sums(number, work.events.duration_ns[rows], len(first)),
-        work.events.stream[rows[first]],
-        rows[first],
-        highest(number, end_ns[rows], len(first)),
+        work.step[first],
+        sums(number, work.events.duration_ns, len(first)),
+        work.events.stream[first],
+        first,
+        highest(number, end_ns, len(first)),
     )
     by_step: dict[int, list[list[int]]] = {}
     for step, *stream in zip(*(column.tolist() for column in columns), strict=True):
         by_step.setdefault(step, []).append(stream)
+    by_step.pop(-1, None)
     extents = {}
     for step, streams in by_step.items():
         _, main, main_first, main_end_ns = max(streams)
@@ -91,8 +94,7 @@ def _without_stragglers(extents: dict[int, _Extent]) -> dict[int, _Extent]:
 
 def _host_starts(work: Work) -> list[int]:
     """When the host began each step: at its mark, else at its first launch."""
-    rows = np.flatnonzero((work.step >= 0) & work.linked)
-    first_launch_ns = lowest(work.step[rows], work.launch_ns[rows], len(work.steps)).tolist()
+    first_launch_ns = lowest(linked_steps(work), work.launch_ns, len(work.steps)).tolist()
     return [
         step.mark_ns[0] if step.mark_ns else ns for step, ns in zip(work.steps, first_launch_ns, strict=True)
     ]
@@ -164,8 +166,7 @@ def _host_ends(work: Work, host_starts: list[int], launch_end_ns: Ints) -> list[
 
     The profiler's closing sync comes after the last end.
     """
-    rows = np.flatnonzero(work.step >= 0)
-    last_launch_ns = highest(work.step[rows], launch_end_ns[rows], len(work.steps)).tolist()
+    last_launch_ns = highest(work.step, launch_end_ns, len(work.steps)).tolist()
     ends = []
     for step, launch_ns, next_ns in zip(work.steps, last_launch_ns, [*host_starts[1:], None], strict=True):
         end_ns = max(launch_ns, step.mark_ns[1]) if step.mark_ns else launch_ns
@@ -177,11 +178,12 @@ def _host_ends(work: Work, host_starts: list[int], launch_end_ns: Ints) -> list[
 
 def marked_times(work: Work) -> Ints:
     """Each step's device work, widened to its mark. Format 1 took this for wall time."""
-    size, inside = len(work.steps), np.flatnonzero(work.step >= 0)
+    size = len(work.steps)
     start_ns, end_ns = work.events.start_ns, work.events.start_ns + work.events.duration_ns
-    steps = np.flatnonzero(np.bincount(work.step[inside], minlength=size))
-    first = lowest(work.step[inside], inside, size)[steps]
-    begin, end = start_ns[first], highest(work.step[inside], end_ns[inside], size)[steps]
+    first = lowest(work.step, np.arange(len(work)), size)
+    steps = np.flatnonzero(first < len(work))
+    first = first[steps]
+    begin, end = start_ns[first], highest(work.step, end_ns, size)[steps]
     marks = [work.steps[step].mark_ns or own for step, *own in zip(steps, begin, end, strict=True)]
     mark_begin, mark_end = np.array(marks, dtype=np.int64).reshape(-1, 2).T
     free_from = np.where(first > 0, np.maximum.accumulate(end_ns)[first - 1], mark_begin)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from tracediff.attribute.spans import Spans
 from tracediff.base.errors import TracediffError
 from tracediff.base.terms import Lengths, Notice, Phase
 from tracediff.kernels.names import stable_name
-from tracediff.trace.arrays import narrow, no_rows, pick
+from tracediff.trace.arrays import constant, lowest, narrow, no_rows, pick, with_rows
 from tracediff.trace.columns import (
     DeviceEvents,
     HostRanges,
@@ -109,7 +110,7 @@ def name_mask(names: Sequence[str], ids: Ints, test: Callable[[str], object]) ->
     passed = np.zeros(len(names), dtype=bool)
     used = np.flatnonzero(np.bincount(ids))
     passed[used] = [bool(test(names[number])) for number in used.tolist()]
-    return passed[ids]
+    return passed.take(ids)
 
 
 def renamed(names: Sequence[str], ids: Ints, rename: Callable[[str], str]) -> tuple[Ints, list[str]]:
@@ -120,7 +121,7 @@ def renamed(names: Sequence[str], ids: Ints, rename: Callable[[str], str]) -> tu
     position = {name: number for number, name in enumerate(table)}
     lookup = np.zeros(len(names), dtype=np.int32)
     lookup[used] = [position[name] for name in new]
-    return lookup[ids], table
+    return lookup.take(ids), table
 
 
 def ranges_of(trace: Trace, kind: RangeKind, test: Callable[[str], object] | None = None) -> HostRanges:
@@ -148,17 +149,19 @@ class Work:
         self.trace, self.on_cpu = trace, on_cpu
         kernel, self.kernels = renamed(trace.names, events.name, str if on_cpu else stable_name)
         launch_ns = pick(launch_times(trace), events.launch, 0)
-        order = np.argsort(events.start_ns, kind="stable")
-        if not np.diff(events.start_ns[order]).all():
-            order = np.lexsort((kernel, events.duration_ns, events.stream, launch_ns, events.start_ns))
-        events.take_in_place(order)
-        self.events, self.kernel, self.launch_ns = events, kernel[order], launch_ns[order]
+        if not (events.start_ns[1:] > events.start_ns[:-1]).all():
+            order = np.argsort(events.start_ns, kind="stable")
+            if not np.diff(events.start_ns[order]).all():
+                order = np.lexsort((kernel, events.duration_ns, events.stream, launch_ns, events.start_ns))
+            events.take_in_place(order)
+            kernel, launch_ns = kernel[order], launch_ns[order]
+        self.events, self.kernel, self.launch_ns = events, kernel, launch_ns
         self.linked: Mask = self.events.launch >= 0
         self.thread = pick(narrow(trace.launches.thread), self.events.launch)
         self.replayed: Mask = pick(trace.launches.kind, self.events.launch) == LaunchKind.GRAPH
 
-        size = len(order)
-        self.overrun_ns = np.zeros(size, dtype=np.int64)  # clipped off `events.duration_ns`
+        size = len(events)
+        self.overrun_ns = constant(size, 0)  # clipped off `events.duration_ns`
         self.step: Ints = no_rows(size)
         self.steps: list[Step] = []
         self.marked_by = ""
@@ -167,20 +170,31 @@ class Work:
         self.call: Ints = no_rows(size)
         self.calls = Calls()
         self.direction = np.zeros(size, dtype=np.int8)  # index into terms.DIRECTIONS
-        self.site: Ints = no_rows(size)
+        self.site = constant(size)
         self.sites = Interner()  # of Site
-        self.op_call: Ints = no_rows(size)  # equal for the kernels of one call of an op
+        self.op_call = constant(size)  # equal for the kernels of one call of an op
         self.ops = Spans(from_rows(HostRanges))
-        self.innermost_op: Ints = no_rows(size)  # the row of `ops` that launched it
-        self.source: Ints = no_rows(size)
+        self.innermost_op = constant(size)  # the row of `ops` that launched it
+        self.source = constant(size)
         self.sources = Interner()
         self.notices: list[Notice] = []
 
     def __len__(self) -> int:
         return len(self.kernel)
 
+    @cached_property
+    def first_of_launch(self) -> Mask:
+        """The event with which each launch's work begins: only a graph's has more."""
+        first = lowest(self.events.launch, np.arange(len(self)), len(self.trace.launches))
+        is_first = np.zeros(len(self), dtype=bool)
+        is_first[first[first < len(self)]] = True
+        return is_first
+
+    def give_ops(self, rows: Ints, site: Ints | list[int], op_call: Ints) -> None:
+        self.site, self.op_call = with_rows(self.site, rows, site), with_rows(self.op_call, rows, op_call)
+
     def lengths(self) -> tuple[Ints, list[Lengths]]:
         """Each event's sequence lengths, as an index into the list, or -1."""
         ids = Interner()
         by_step = np.array([ids[step.lengths] if step.lengths else -1 for step in self.steps], dtype=np.int32)
-        return pick(by_step, self.step), list(ids)
+        return (pick(by_step, self.step) if ids else constant(len(self))), list(ids)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from tracediff.attribute.aside import aside_notices
-from tracediff.attribute.timeline import unions
+from tracediff.attribute.timeline import union_ns
 from tracediff.attribute.work import StepKind, Work
 from tracediff.base.terms import ASIDES, Lengths, Notice, is_made_up
 from tracediff.kernels.categories import builtin_digest
@@ -22,8 +22,8 @@ from tracediff.snapshot.lanes import Counts, Kind, Lane, Series
 from tracediff.snapshot.metrics import DEVICE, WALL
 from tracediff.snapshot.sampling import MAX_SAMPLES, SAMPLES_A_RANK, preferred, thin
 from tracediff.snapshot.tables import Detail, Table
-from tracediff.trace.arrays import group, members, narrow, pick, sums
-from tracediff.trace.columns import Interner, Ints, RangeKind
+from tracediff.trace.arrays import distinct, group, members, narrow, pick, sums
+from tracediff.trace.columns import DeviceEvents, Interner, Ints, RangeKind
 
 MAX_TABLES = 24  # kinds with detailed rows; further ones have coarse rows, as far as there is room
 MAX_SERIES = 400  # kinds with step totals of their own
@@ -95,8 +95,7 @@ def build(work: Work, device: int, detail: Detail) -> Core:
 
 
 def _kinds_by_time(work: Work) -> list[StepKind]:
-    inside = work.step >= 0
-    step_ns = sums(work.step[inside], work.events.duration_ns[inside], len(work.steps)).tolist()
+    step_ns = sums(work.step, work.events.duration_ns, len(work.steps)).tolist()
     time_ns: Counter[StepKind] = Counter()
     for step, duration_ns in zip(work.steps, step_ns, strict=True):
         time_ns[step.kind] += duration_ns * step.complete
@@ -167,7 +166,6 @@ def _lane(work: Work, device: int, tables: list[Table]) -> Lane:
         for _, row in table.rows():
             kernel_us[base_name(row.kernel)] += round(row.total_us * 1000)
     largest = sorted(kernel_us, key=lambda name: (-kernel_us[name], name))[:_FINGERPRINT_KERNELS]
-    devices, first = group(events.device)
     timed = not (trace.is_totals or work.on_cpu)
     return Lane(
         rank=trace.rank,
@@ -177,12 +175,17 @@ def _lane(work: Work, device: int, tables: list[Table]) -> Lane:
         fingerprint=" ".join(sorted(_digest([name], 4) for name in largest)),
         events=len(work) if events.count is None else int(events.count.sum()),
         total_us=us(recorded_ns.sum()),
-        busy_us=us(unions(devices, events.start_ns, recorded_ns, len(first)).sum()) if timed else None,
+        busy_us=us(_busy_ns(events, recorded_ns)) if timed else None,
         unlinked_us=us(recorded_ns[~work.linked].sum()) if trace.links_launches else None,
         reported_us=None if trace.reported_total_ns is None else us(trace.reported_total_ns),
         incomplete_steps=sum(not step.complete for step in work.steps),
         captured_ns=_captured_ns(work),
     )
+
+
+def _busy_ns(events: DeviceEvents, recorded_ns: Ints) -> int:
+    on_each = (events.device == device for device in distinct(events.device))
+    return sum(union_ns(events.start_ns[rows], recorded_ns[rows]) for rows in on_each)
 
 
 def _captured_ns(work: Work) -> tuple[int, int] | None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracediff.attribute.timeline import unions
+from tracediff.attribute.timeline import union_ns
 from tracediff.base.terms import DIRECTIONS, REASONS, is_made_up
 from tracediff.snapshot.build_rows import Placed, us
 from tracediff.snapshot.tables import OTHER_SHAPES, Block, Detail, Item, Sequence
@@ -190,9 +190,7 @@ def _sequence(placed: Placed, instance: int, index: int, room: int) -> Sequence:
         variant=placed.kinds[chain].variant,
         index=index,
         rank=work.trace.rank or 0,
-        busy_us=us(
-            duration_ns.sum() if work.on_cpu else unions(np.zeros_like(events), start_ns, duration_ns, 1)[0]
-        ),
+        busy_us=us(duration_ns.sum() if work.on_cpu else union_ns(start_ns, duration_ns)),
         wall_us=us(max((start_ns + duration_ns).max() - start_ns[0], duration_ns.sum() * work.on_cpu)),
         kernels=items,
     )

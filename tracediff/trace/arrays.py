@@ -1,19 +1,26 @@
 """Grouping and tree walks over integer columns. A tree is an array of parents, -1 at a root."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from tracediff.trace.columns import Ints, Mask
 
 _NARROW = 1 << 31
+_LARGEST = (1 << 63) - 1
 _TABLE_TIMES_ROWS = 4  # a table of all possible keys beats sorting up to this size
 _FEW_DISTINCT = 1 << 16  # so many stay in the cache, where a search beats an indirect sort
+_LONG_RUN = 4  # with runs of equal rows this long on average, it pays to look at each run only once
+_RUNS_SAMPLED = 4096  # rows, from the middle of a column
 
 
 def pick(values: Ints, rows: Ints, missing: int = -1) -> Ints:
     """`values[rows]`, with `missing` where the row is -1."""
-    return np.append(values, np.array(missing, dtype=values.dtype)).take(rows)  # quicker for 32-bit rows
+    if len(rows) >= len(values):
+        return np.append(values, np.array(missing, dtype=values.dtype)).take(rows)  # quicker for 32-bit rows
+    picked = values[rows]
+    picked[rows < 0] = missing
+    return picked
 
 
 def narrow(values: Ints) -> Ints:
@@ -25,6 +32,25 @@ def narrow(values: Ints) -> Ints:
 def no_rows(size: int) -> Ints:
     """A column of indexes that are all -1."""
     return np.full(size, -1, dtype=np.int32)
+
+
+def constant(size: int, value: int = -1) -> Ints:
+    """A column that takes no memory, and cannot be written to. Use `with_rows` to change it."""
+    return np.broadcast_to(np.int32(value), size)
+
+
+def with_rows(column: Ints, rows: Ints, values: Ints | list[int]) -> Ints:
+    """The column with these rows set. A constant one is copied first, if there are any."""
+    if rows.size:
+        column = column if column.flags.writeable else column.copy()
+        column[rows] = values
+    return column
+
+
+def distinct(values: Ints) -> Ints:
+    """`np.unique`, many times as fast where values come in runs."""
+    ordered = np.sort(values[run_starts(values)])
+    return ordered[run_starts(ordered)]
 
 
 def among(values: Ints, known: Ints) -> Mask:
@@ -39,6 +65,23 @@ def among(values: Ints, known: Ints) -> Mask:
 def group(*columns: Ints) -> tuple[Ints, Ints]:
     """Number the distinct rows in sorted order. Returns each row's number and each number's first row."""
     rows = len(columns[0])
+    if not _has_long_runs(*columns):
+        return _group(columns)
+    starts = run_starts(*columns)
+    number, first = _group([column[starts] for column in columns])
+    return np.repeat(number, np.diff(starts, append=rows)), starts[first]
+
+
+def _has_long_runs(*columns: Ints) -> bool:
+    middle = len(columns[0]) // 2
+    if middle < _RUNS_SAMPLED:
+        return False
+    sample = [column[middle : middle + _RUNS_SAMPLED] for column in columns]
+    return _LONG_RUN * len(run_starts(*sample)) <= _RUNS_SAMPLED
+
+
+def _group(columns: Sequence[Ints]) -> tuple[Ints, Ints]:
+    rows = len(columns[0])
     key, size = np.zeros(rows, dtype=np.int64), 1
     if not rows:
         return key, key
@@ -50,26 +93,26 @@ def group(*columns: Ints) -> tuple[Ints, Ints]:
         if size * span > _TABLE_TIMES_ROWS * rows:
             # Closing the gaps in both mostly costs less than the sort that a large key would need.
             key, size = _ranks(key, 0, size)
+        if size * span > _TABLE_TIMES_ROWS * rows:
             column, span = _ranks(column, low, span)
             low = 0
-        key *= span
+        if size > 1:
+            key *= span
         key += column
-        key -= low
+        if low:
+            key -= low
         size *= span
     key, size = _ranks(key, 0, size)
-    first = np.empty(size, dtype=np.int64)
-    first[key[::-1]] = np.arange(rows - 1, -1, -1, dtype=np.min_scalar_type(-rows))
-    return key, first
+    return key, lowest(key, np.arange(rows), size)
 
 
 def _ranks(values: Ints, low: int, span: int) -> tuple[Ints, int]:
     """Each value's place among the distinct ones, and their number. All lie within `span` from `low`."""
     if span > _TABLE_TIMES_ROWS * len(values):
-        ordered = np.sort(values)
-        distinct = ordered[run_starts(ordered)]
-        if len(distinct) > _FEW_DISTINCT:
-            return np.unique(values, return_inverse=True)[1], len(distinct)
-        return np.searchsorted(distinct, values), len(distinct)
+        known = distinct(values)
+        if len(known) > _FEW_DISTINCT:
+            return np.unique(values, return_inverse=True)[1], len(known)
+        return np.searchsorted(known, values), len(known)
     offsets = values if low == 0 and values.dtype == np.int64 else values.astype(np.int64) - low
     present = np.zeros(span, dtype=bool)
     present[offsets] = True
@@ -78,29 +121,37 @@ def _ranks(values: Ints, low: int, span: int) -> tuple[Ints, int]:
         return offsets, span
     rank = np.empty(span, dtype=np.int64)
     rank[used] = np.arange(len(used))
-    return rank[offsets], len(used)
+    return rank.take(offsets), len(used)
 
 
-def sums(groups: Ints, values: Ints, size: int) -> Ints:
-    total = np.zeros(size, dtype=np.int64)
-    np.add.at(total, groups, values.astype(np.int64, copy=False))
-    return total
+def sums(groups: Ints, values: Ints | Mask, size: int) -> Ints:
+    """For each group. Here and in `lowest` and `highest`, a row of group -1 is in none."""
+    return _reduced(np.add, 0, groups, values, size)
 
 
 def lowest(groups: Ints, values: Ints, size: int) -> Ints:
-    result = np.full(size, np.iinfo(np.int64).max)
-    np.minimum.at(result, groups, values.astype(np.int64, copy=False))
-    return result
+    return _reduced(np.minimum, _LARGEST, groups, values, size)
 
 
 def highest(groups: Ints, values: Ints, size: int) -> Ints:
-    return -lowest(groups, -values.astype(np.int64, copy=False), size)
+    return _reduced(np.maximum, -_LARGEST, groups, values, size)
 
 
-def run_starts(values: Ints) -> Ints:
-    """Where each run of equal values begins."""
-    begins = np.ones(len(values), dtype=bool)
-    np.not_equal(values[1:], values[:-1], out=begins[1:])
+def _reduced(operation: np.ufunc, empty: int, groups: Ints, values: Ints | Mask, size: int) -> Ints:
+    if _has_long_runs(groups):
+        starts = run_starts(groups)
+        groups, values = groups[starts], operation.reduceat(values, starts, dtype=np.int64)
+    result = np.full(size + 1, empty, dtype=np.int64)
+    operation.at(result, groups, values.astype(np.int64, copy=False))
+    return result[:-1]
+
+
+def run_starts(*columns: Ints) -> Ints:
+    """Where each run of equal rows begins."""
+    begins = np.zeros(len(columns[0]), dtype=bool)
+    begins[:1] = True
+    for column in columns:
+        begins[1:] |= column[1:] != column[:-1]
     return np.flatnonzero(begins)
 
 
@@ -123,6 +174,7 @@ def nearest(parent: Ints, wanted: Mask) -> Ints:
 
 def with_ancestors(parent: Ints, nodes: Ints) -> Mask:
     marked = np.zeros(len(parent), dtype=bool)
+    nodes = nodes[run_starts(nodes)]
     while len(nodes := nodes[nodes >= 0]):
         nodes = nodes[~marked[nodes]]
         marked[nodes] = True
