@@ -68,7 +68,7 @@ def _entries(document: dict[str, Any]) -> Iterator[dict[str, Any]]:
     while waiting:
         for entry in waiting.pop():
             yield entry
-            waiting += [entry[key] for key in _CONTAINERS.intersection(entry)]
+            waiting += [value for key, value in entry.items() if key in _CONTAINERS]
 
 
 def _key_of(text: str, field: str, taken: dict[str, str]) -> str:
