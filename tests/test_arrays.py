@@ -27,6 +27,37 @@ def test_rows_are_numbered_in_sorted_order_whatever_their_range(monkeypatch, few
         assert first.tolist() == [rows.index(row) for row in distinct]
 
 
+@pytest.mark.parametrize("run", [1, 9])
+def test_long_runs_of_equal_rows_give_the_results_of_any_others(monkeypatch, run):
+    monkeypatch.setattr(arrays, "_RUNS_SAMPLED", 16)
+    chance = np.random.default_rng(run)
+    groups, other = (np.repeat(chance.integers(-1, 5, 40), run).astype(np.int32) for _ in range(2))
+    values = chance.integers(-(1 << 31), 1 << 31, len(groups)).astype(np.int32)
+    own = [values[groups == number].tolist() for number in range(5)]
+    assert arrays.sums(groups, values, 5).tolist() == list(map(sum, own))
+    assert arrays.lowest(groups, values, 5).tolist() == list(map(min, own))
+    assert arrays.highest(groups, values, 5).tolist() == list(map(max, own))
+    rows = list(zip(groups.tolist(), other.tolist(), strict=True))
+    number, first = arrays.group(groups, other)
+    assert [rows[row] for row in first[number]] == rows
+    assert first.tolist() == [rows.index(row) for row in sorted(set(rows))]
+    assert arrays.distinct(groups).tolist() == sorted(set(groups.tolist()))
+
+
+@pytest.mark.parametrize("rows", [[2, -1], [2, -1, 0, 0, 1, -1, 2]])
+def test_a_missing_row_is_picked_as_the_given_value(rows):
+    values = np.array([10, 20, 30])
+    assert arrays.pick(values, np.array(rows), 7).tolist() == [values[row] if row >= 0 else 7 for row in rows]
+    assert values.tolist() == [10, 20, 30]
+
+
+def test_a_constant_column_is_copied_only_to_be_changed():
+    column = arrays.constant(3)
+    assert arrays.with_rows(column, np.array([], dtype=int), []) is column
+    assert arrays.with_rows(column, np.array([1]), [5]).tolist() == [-1, 5, -1]
+    assert column.tolist() == [-1, -1, -1]
+
+
 def test_only_values_that_fit_are_narrowed():
     for values, dtype in (([-(1 << 31), (1 << 31) - 1], np.int32), ([0, 1 << 31], np.int64)):
         narrowed = arrays.narrow(np.array(values, dtype=np.int64))

@@ -27,6 +27,20 @@ def test_a_strip_has_the_streams_and_the_reasons_in_their_places(snap):
     assert spelled(strip.idle) == [("data_loading", 9)] * 50 + [(None, 0)] * 150
 
 
+def test_the_reasons_of_one_gap_are_drawn_in_the_order_in_which_they_came(snap):
+    for calls, reasons in (
+        (["cudaMalloc", "cuModuleLoadData"], ["allocator", "compile"]),
+        (["cuModuleLoadData", "cudaMalloc"], ["compile", "allocator"]),
+    ):
+        trace = Builder(tick=0.001)
+        with trace.step():
+            for call in calls:
+                trace.call(call, 500)
+            trace.kernel("toy_gemm", 1000)
+        first, second = ([(reason, 9)] * 50 for reason in reasons)
+        assert spelled(strip_of(snap(trace)).idle)[:100] == first + second
+
+
 def test_kernels_shorter_than_a_slice_fill_their_share_of_it(snap):
     trace = Builder(tick=0.001)
     with trace.step():

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracediff.attribute.host import Host, HostEvents, Stretches
+from tracediff.attribute.host import Host
+from tracediff.attribute.host_events import HostEvents, Stretches
 from tracediff.attribute.spans import Spans
 from tracediff.attribute.work import Work
 from tracediff.base.terms import INFERRED_SOURCES, Reason
-from tracediff.trace.arrays import pick
+from tracediff.trace.arrays import among, distinct, pick
 from tracediff.trace.columns import HostRanges, Interner, Ints, Mask, RangeKind
 
 
@@ -35,7 +36,7 @@ def find_calls(work: Work, events: HostEvents, reason: Reason, doings: Interner)
     if reason == "sync":
         ranges = events.doing("sync", "copy")
         asynchronous = events.labelled(ranges, lambda name: "async" in name.lower())
-        ranges = ranges.take(~asynchronous & np.isin(ranges.thread, work.trace.launches.thread))
+        ranges = ranges.take(~asynchronous & among(ranges.thread, distinct(work.trace.launches.thread)))
     if reason in ("sync", "allocator"):
         ranges = ranges.take(ranges.kind == RangeKind.CALL)
     ranges = _outermost(ranges)

@@ -16,8 +16,7 @@ from tracediff.attribute.templates import Template, stamp
 from tracediff.attribute.work import CallKind, Site, Work, ranges_of
 from tracediff.base.terms import GRAPH, Notice
 from tracediff.base.units import counted
-from tracediff.trace.arrays import members, pick, with_ancestors
-from tracediff.trace.arrays import with_rows
+from tracediff.trace.arrays import members, pick, with_ancestors, with_rows
 from tracediff.trace.columns import DeviceEvents, Ints, LaunchKind, RangeKind, Trace
 
 _BATCH_MARK = re.compile(r"capture_(?:graph_bs_)?(\d{1,9})")

@@ -4,13 +4,15 @@ from collections import Counter
 
 import numpy as np
 
-from tracediff.attribute.host import NO_ACTIVITY, HostEvents, outermost
-from tracediff.attribute.idle import RANGES_A_BATCH, own_threads
+from tracediff.attribute.host import outermost
+from tracediff.attribute.host_events import NO_ACTIVITY, HostEvents, Stretches
 from tracediff.attribute.spans import Spans
 from tracediff.attribute.work import Work
 from tracediff.base.terms import CodeLevel
-from tracediff.trace.arrays import nearest, pick, sums
+from tracediff.trace.arrays import distinct, nearest, pick, sums
 from tracediff.trace.columns import HostRanges, Ints, Mask, RangeKind
+
+MAX_RANGES_TIMED = 100_000  # of a longer trace, the last steps stand for all
 
 
 def code_times_ns(work: Work, events: HostEvents) -> dict[CodeLevel, dict[str, float]]:
@@ -22,11 +24,11 @@ def code_times_ns(work: Work, events: HostEvents) -> dict[CodeLevel, dict[str, f
         return {}
     steps = _steps_looked_at(work, events)
     begin_ns, end_ns = _begin_ns(work, len(work.steps) - steps), work.steps[-1].window.calls_end_ns
-    own_thread = int(own_threads(work, events)[0])
-    ranges = events.ranges
-    inside = (ranges.start_ns < end_ns) & (ranges.start_ns + ranges.duration_ns > begin_ns)
-    launching = np.isin(ranges.thread, [own_thread, *np.unique(work.trace.launches.thread)])
-    spans = Spans(ranges.take(inside & launching))
+    own_thread = int(events.own_threads[0])
+    threads = np.append(distinct(work.trace.launches.thread), own_thread)
+    spans = Spans(
+        events.touching(Stretches(threads, *(np.full(len(threads), ns) for ns in (begin_ns, end_ns))))
+    )
     ranges, parent = spans.ranges, spans.parent
 
     time_ns = spans.end_ns.clip(max=end_ns) - ranges.start_ns.clip(min=begin_ns)
@@ -52,9 +54,9 @@ def code_times_ns(work: Work, events: HostEvents) -> dict[CodeLevel, dict[str, f
 
 
 def _steps_looked_at(work: Work, events: HostEvents) -> int:
-    """How many of the last steps make one batch of ranges. The first step may be cold."""
-    in_a_batch = len(work.steps) * RANGES_A_BATCH // max(len(events.ranges), 1)
-    return max(min(in_a_batch, len(work.steps) - 1), 1)
+    """How many of the last steps are timed. The first step may be cold."""
+    fitting = len(work.steps) * MAX_RANGES_TIMED // max(len(events), 1)
+    return max(min(fitting, len(work.steps) - 1), 1)
 
 
 def _begin_ns(work: Work, step: int) -> int:

@@ -9,7 +9,7 @@ from tracediff.attribute.replays import BUILTIN_RULES, categories_of
 from tracediff.attribute.work import Work
 from tracediff.kernels.cost import Cost, is_matrix_op, op_cost
 from tracediff.kernels.peaks import Peaks, find_peaks
-from tracediff.trace.arrays import group, highest, lowest, members, narrow, no_rows, sums
+from tracediff.trace.arrays import constant, group, highest, lowest, members, narrow, sums, with_rows
 from tracediff.trace.columns import Ints, Mask
 
 
@@ -20,24 +20,31 @@ class Priced(NamedTuple):
     leads: Mask  # the one event of each call that carries the cost: its longest, matrix kernels first
 
 
+class _Calls(NamedTuple):
+    """Calls of ops. An event without an op is a call of its own."""
+
+    of_event: Ints
+    lead: Ints  # the event that carries its cost
+    kernels: Ints  # equal for calls with the same kernels
+    is_single: Mask  # it has one event
+
+
 def price(work: Work) -> Priced:
-    call, calls = _calls(work)
-    durations, lead = work.events.duration_ns, _leads(work, call, calls)
-    sites = list(work.sites)
+    calls, sites = _calls(work), list(work.sites)
     lengths_of_event, lengths = work.lengths()
+    own_site = work.site.take(calls.lead)
     # Only attention depends on the step's lengths; leaving the rest alone keeps the distinct costs few.
     needs_lengths = [is_matrix_op(s.op) and _lacks_flops(op_cost(s.op, s.operands)) for s in sites]
-    length = np.where(np.array([*needs_lengths, False])[work.site[lead]], lengths_of_event[lead], -1)
-    size = no_rows(len(work)) if work.events.size_bytes is None else work.events.size_bytes
-    # A copy's own size is exact, where the copy is all that its op did.
-    copied = np.where(np.bincount(call, minlength=calls) == 1, size[lead], -1)
-    # Equal for calls with the same kernels.
-    mixed = narrow(sums(call, (np.arange(1, len(work.kernels) + 1) ** 3)[work.kernel], calls))
-    columns = (work.site[lead], mixed, length, copied)
+    needing = np.flatnonzero(np.array([*needs_lengths, False]).take(own_site))
+    length = with_rows(constant(len(own_site)), needing, lengths_of_event[calls.lead[needing]])
+    columns = (own_site, calls.kernels, length, _copied_bytes(work, calls))
     number, distinct = group(*columns)
-    examples = np.flatnonzero(np.isin(call, distinct))
-    launched = {example: examples[rows] for example, rows in members(call[examples])}
-    mean_ns = sums(number[call], durations, len(distinct)) / np.bincount(number, minlength=len(distinct))
+    number, is_example = narrow(number), np.zeros(len(number), dtype=bool)
+    is_example[distinct] = True
+    examples, cost_of_event = np.flatnonzero(is_example.take(calls.of_event)), number.take(calls.of_event)
+    launched = {example: examples[rows] for example, rows in members(calls.of_event[examples])}
+    total_ns = sums(cost_of_event, work.events.duration_ns, len(distinct))
+    mean_ns = total_ns / np.bincount(number, minlength=len(distinct))
     peaks = find_peaks(work.trace.device_name, work.trace.compute_units, memory_gib=work.trace.memory_gib)
     costs: list[Cost | None] = []
     implied: list[Cost | None] = []
@@ -53,23 +60,40 @@ def price(work: Work) -> Priced:
         implied.append(cost)
         costs.append(None if site >= 0 and _overstated(cost, sites[site].op, time_ns, peaks) else cost)
     leads = np.zeros(len(work), dtype=bool)
-    leads[lead] = True
-    return Priced(costs, implied, narrow(number)[call], leads)
+    leads[calls.lead] = True
+    return Priced(costs, implied, cost_of_event, leads)
 
 
-def _calls(work: Work) -> tuple[Ints, int]:
-    """Each event's call of an op, and their number. An event without an op is a call of its own."""
-    alone = work.op_call < 0
-    call, first = group(np.where(alone, work.op_call.max(initial=0) + 1 + np.arange(len(work)), work.op_call))
-    return narrow(call), len(first)
+def _calls(work: Work) -> _Calls:
+    """Those of ops come first."""
+    rows, alone = np.flatnonzero(work.op_call >= 0), narrow(np.flatnonzero(work.op_call < 0))
+    call, first = group(work.op_call[rows])
+    size = len(first)
+    of_event = np.empty(len(work), dtype=np.int32)
+    of_event[rows], of_event[alone] = call, np.arange(size, size + len(alone), dtype=np.int32)
+    codes = np.arange(1, len(work.kernels) + 1) ** 3
+    kernels = narrow(group(np.concatenate([sums(call, codes[work.kernel[rows]], size), codes]))[0])
+    return _Calls(
+        of_event,
+        lead=np.concatenate([_leads(work, rows, call, size), alone]),
+        kernels=np.concatenate([kernels[:size], kernels[size:].take(work.kernel[alone])]),
+        is_single=np.concatenate([np.bincount(call) == 1, np.ones(len(alone), dtype=bool)]),
+    )
 
 
-def _leads(work: Work, call: Ints, calls: int) -> Ints:
-    kinds, examples = group(work.kernel, work.site)
-    is_matrix = np.array([category in HEAVY for category in categories_of(work, examples)], dtype=bool)[kinds]
-    weight = work.events.duration_ns + (is_matrix.astype(np.int64) << 60)
+def _copied_bytes(work: Work, calls: _Calls) -> Ints:
+    """A copy's own size is exact, where the copy is all that its op did."""
+    if work.events.size_bytes is None:
+        return constant(len(calls.lead))
+    return np.where(calls.is_single, narrow(work.events.size_bytes)[calls.lead], -1)
+
+
+def _leads(work: Work, rows: Ints, call: Ints, calls: int) -> Ints:
+    kinds, examples = group(work.kernel[rows], work.site[rows])
+    is_matrix = np.array([category in HEAVY for category in categories_of(work, rows[examples])], dtype=bool)
+    weight = work.events.duration_ns[rows] + (is_matrix.astype(np.int64) << 60)[kinds]
     longest = np.flatnonzero(weight == highest(call, weight, calls)[call])
-    return narrow(lowest(call[longest], longest, calls))
+    return narrow(lowest(call[longest], rows[longest], calls))
 
 
 def _lacks_flops(cost: Cost | None) -> bool:

@@ -52,20 +52,24 @@ def _beside_another(start: Ints, end: Ints) -> Ints | int:
 class Coverage:
     """Windows are laid end to end, so that one sweep serves all steps, even those that run side by side."""
 
-    def __init__(self, work: Work, compute: Mask, communication: Mask) -> None:
-        windows = np.array([step.window[:2] for step in work.steps], dtype=np.int64).reshape(-1, 2)
+    def __init__(self, work: Work, steps: range, rows: Ints, compute: Mask) -> None:
+        """`rows` are the events of those steps that count as work. Its results for steps are of `steps`."""
+        windows = np.array([work.steps[step].window[:2] for step in steps], dtype=np.int64).reshape(-1, 2)
         self._begin_ns, self.wall_ns = windows[:, 0], windows[:, 1] - windows[:, 0]
         self._offset = np.cumsum(self.wall_ns + 1) - self.wall_ns - 1
-        self._rows = narrow(np.flatnonzero(compute | communication))
-        self._start = self._laid_out(work.step[self._rows], work.events.start_ns[self._rows])
-        if (self._start[1:] < self._start[:-1]).any():
-            order = np.argsort(self._start, kind="stable")
-            self._rows, self._start = self._rows[order], self._start[order]
-        self._step = work.step[self._rows]
-        self._end = self._laid_out(self._step, ends_of(work)[self._rows])
-        self._work, self._computes = work, compute[self._rows]
-        self.computing_ns = self._covered_ns(self._computes)
-        self.working_ns = self._covered_ns(slice(None))
+        step = work.step[rows] - np.intp(steps.start)
+        start = self._laid_out(step, work.events.start_ns[rows])
+        if (start[1:] < start[:-1]).any():
+            order = np.argsort(start, kind="stable")
+            rows, step, start = rows[order], step[order], start[order]
+        self._work, self._steps, self._rows, self._computes = work, steps, rows, compute[rows]
+        self._step, self._start, self._end = step, start, self._laid_out(step, ends_of(work, rows))
+
+    def computing_ns(self) -> Ints:
+        return self._covered_ns(self._computes)
+
+    def working_ns(self) -> Ints:
+        return self._covered_ns(slice(None))
 
     def _covered_ns(self, rows: Mask | slice) -> Ints:
         """For each step, the time in which any of these rows runs."""
@@ -75,7 +79,7 @@ class Coverage:
 
     def _laid_out(self, step: Ints, time_ns: Ints) -> Ints:
         moment: Ints = time_ns - self._begin_ns[step]
-        moment.clip(0, self.wall_ns[step], out=moment)
+        np.minimum(np.maximum(moment, 0, out=moment), self.wall_ns[step], out=moment)
         moment += self._offset[step]
         return moment
 
@@ -106,4 +110,6 @@ class Coverage:
         step, free_from, start = step[is_gap], free_from[is_gap], start[is_gap]
         free_from += shift[step]
         start += shift[step]
-        return Gaps(step, free_from, start, np.insert(self._rows, at, -1)[is_gap])
+        return Gaps(
+            narrow(step + self._steps.start), free_from, start, narrow(np.insert(self._rows, at, -1)[is_gap])
+        )

@@ -1,24 +1,28 @@
 """Gives every idle microsecond of a step a reason and a place."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from tracediff.attribute.batches import ROWS_A_BATCH
 from tracediff.attribute.calls import HostCalls
 from tracediff.attribute.coverage import Gaps
-from tracediff.attribute.host import Doing, Host, HostEvents, Spent, Stretches
+from tracediff.attribute.host import Doing, Host, Spent
+from tracediff.attribute.host_events import HostEvents, Stretches
 from tracediff.attribute.request_waits import with_request_waits
-from tracediff.attribute.timeline import launch_ends_of
+from tracediff.attribute.timeline import launch_ends_of, linked_steps
 from tracediff.attribute.work import Work
-from tracediff.trace.arrays import group, lowest, narrow, no_rows, pick, sums
+from tracediff.base.terms import REASONS, Reason
+from tracediff.trace.arrays import among, constant, group, lowest, narrow, pick, sums
 from tracediff.trace.columns import Interner, Ints, Mask
 
 LONG_HOLD_SHARE = 0.01  # of a step, between two launches; the host is not followed through less
-RANGES_A_BATCH = 100_000  # of the host's; each is cut into pieces that take about 300 bytes
+_NEVER = np.iinfo(np.int64).min
 
 
 class IdleTime(NamedTuple):
-    """Parallel columns. Together they hold all of the steps' gaps."""
+    """Pieces of gaps, in the order of their steps."""
 
     step: Ints
     doing: Ints  # the number of a `Doing`
@@ -27,121 +31,152 @@ class IdleTime(NamedTuple):
     duration_ns: Ints
 
 
-def explain_gaps(work: Work, gaps: Gaps, events: HostEvents, syncs: HostCalls, doings: Interner) -> IdleTime:
+def _joined(parts: Sequence[IdleTime]) -> IdleTime:
+    return IdleTime(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+class Idle(NamedTuple):
+    """Together its parts hold all of the steps' gaps."""
+
+    parts: list[IdleTime]
+    doings: list[Doing]
+
+    def of_step(self, step: int) -> IdleTime:
+        """The waits for the host come first."""
+        own = []
+        for part in self.parts:
+            rows = slice(*np.searchsorted(part.step, np.array([step, step + 1], dtype=part.step.dtype)))
+            own.append(IdleTime(*(column[rows] for column in part)))
+        return _joined(own)
+
+    def main_reasons(self, step: int, events: Ints) -> dict[int, Reason]:
+        """For those of a step's events that end a gap, what most of that gap was for."""
+        pieces = self.of_step(step)
+        own = among(pieces.event, events)
+        event, duration_ns = pieces.event[own], pieces.duration_ns[own]
+        reason = np.array([REASONS.index(doing.reason) for doing in self.doings])[pieces.doing[own]]
+        number, first = group(event, reason)
+        longest_last = first[np.lexsort((-reason[first], sums(number, duration_ns, len(first))))]
+        pairs = zip(event[longest_last].tolist(), reason[longest_last].tolist(), strict=True)
+        return {row: REASONS[why] for row, why in pairs}
+
+
+class Explained(NamedTuple):
+    """The gaps of some steps."""
+
+    queued: IdleTime
+    waiting: IdleTime
+    before_mark: Ints  # of `waiting`, as in `Spent`
+    doings: Interner  # what `waiting.doing` indexes
+
+
+class GapExplainer:
     """Up to the end of its launch call an event waits for the host. After that it is queued."""
-    lead_ns = _clock_leads(work)
-    known = pick(work.linked.astype(np.int8), gaps.event, int(work.linked.any())) > 0
-    waited_ns = _waits_for_host(work, gaps, lead_ns) * known
-    rest = np.where(known, np.int32(doings[Doing("device_gap")]), np.int32(doings[Doing("unknown")]))
-    waiting = _explain_waits(work, gaps, waited_ns, lead_ns, events, syncs, doings)
-    queued_ns = gaps.end_ns - gaps.start_ns - waited_ns
-    queued = IdleTime(gaps.step, rest, no_rows(len(rest)), gaps.event, queued_ns)
-    keep = queued_ns > 0
-    return IdleTime(*(np.concatenate([a, b[keep]]) for a, b in zip(waiting, queued, strict=True)))
+
+    def __init__(self, work: Work, events: HostEvents, syncs: HostCalls, doings: Interner) -> None:
+        self._work, self._events, self._syncs, self._doings = work, events, syncs, doings
+        self._device_gap, self._unknown = (np.int32(doings[Doing(why)]) for why in ("device_gap", "unknown"))
+        self._has_launches = bool(work.linked.any())
+        self._inside_replay = work.replayed & ~work.first_of_launch
+        self._lead_ns = _clock_leads(work)
+        self._mark_ns = np.array([step.window.host_begin_ns for step in work.steps], dtype=np.int64)
+        self._begin_ns = np.array([step.window.begin_ns for step in work.steps], dtype=np.int64)
+
+    def explain(self, gaps: Gaps) -> Explained:
+        """Threads may call it at once."""
+        closes = gaps.event < 0
+        known = np.full(len(closes), self._has_launches)
+        launched_ns = np.full(len(closes), self._closed_ns())
+        event = gaps.event[~closes].astype(np.intp)
+        known[~closes] = self._work.linked[event]
+        launched_ns[~closes] = np.where(self._inside_replay[event], _NEVER, launch_ends_of(self._work, event))
+
+        start_ns, length_ns = gaps.start_ns + self._lead_ns.take(gaps.step), gaps.end_ns - gaps.start_ns
+        waited_ns = (launched_ns.clip(start_ns, start_ns + length_ns) - start_ns) * known
+        rows = np.flatnonzero(length_ns > waited_ns)
+        doing = np.where(known[rows], self._device_gap, self._unknown)
+        queued_ns = narrow((length_ns - waited_ns)[rows])
+        queued = IdleTime(gaps.step[rows], doing, constant(len(rows)), gaps.event[rows], queued_ns)
+        rows = np.flatnonzero(waited_ns > 0)
+        return self._with_waits(queued, gaps.step[rows], gaps.event[rows], start_ns[rows], waited_ns[rows])
+
+    def _closed_ns(self) -> int:
+        """Only a lone step's window goes on after its last event, to the end of its mark."""
+        mark_ns = self._work.steps[0].mark_ns if len(self._work.steps) == 1 else None
+        return mark_ns[1] if mark_ns else _NEVER
+
+    def _with_waits(
+        self, queued: IdleTime, step: Ints, event: Ints, start_ns: Ints, waited_ns: Ints
+    ) -> Explained:
+        """`start_ns` is on the host's clock."""
+        syncs, doings, own_thread = self._syncs, Interner(), self._events.own_threads[step]
+        thread = np.where(event >= 0, pick(self._work.thread, event), own_thread)
+        stretches = Stretches(thread, start_ns, start_ns + waited_ns)
+        spent = _spent(self._events, stretches, own_thread, self._mark_ns[step], doings)
+
+        sync = np.searchsorted(syncs.start_ns, stretches.end_ns, side="left") - 1
+        drained = pick(syncs.end_ns, sync) >= self._begin_ns[step] + self._lead_ns[step]
+        after, row = narrow(np.where(drained, pick(syncs.doing, sync), -1)), spent.stretch
+        waiting = IdleTime(step[row], spent.doing, after[row], event[row], spent.duration_ns)
+        return Explained(queued, waiting, spent.before_mark, doings)
+
+    def idle(self, batches: Sequence[Explained]) -> Idle:
+        """Only all steps together show which pauses are a server's waits for requests."""
+        renumbered = []
+        for batch in batches:
+            numbers = np.array([self._doings[doing] for doing in batch.doings], dtype=np.int32)
+            renumbered.append(batch.waiting._replace(doing=numbers[batch.waiting.doing]))
+        waiting = _joined(renumbered)
+        before_mark = np.concatenate([batch.before_mark for batch in batches])
+        spent = Spent(waiting.step, waiting.doing, before_mark, waiting.duration_ns)
+        waiting = waiting._replace(doing=with_request_waits(self._work, self._events, spent, self._doings))
+        return Idle([waiting, *(batch.queued for batch in batches)], list(self._doings))
 
 
-def _waits_for_host(work: Work, gaps: Gaps, lead_ns: Ints) -> Ints:
-    """How much of each gap passed before the end of the launch call."""
-    start_ns = gaps.start_ns + lead_ns[gaps.step]
-    waited_ns: Ints = _launched_by(work, gaps).clip(start_ns, gaps.end_ns + lead_ns[gaps.step]) - start_ns
-    return waited_ns
-
-
-def _explain_waits(
-    work: Work,
-    gaps: Gaps,
-    waited_ns: Ints,
-    lead_ns: Ints,
-    events: HostEvents,
-    syncs: HostCalls,
-    doings: Interner,
-) -> IdleTime:
-    rows = np.flatnonzero(waited_ns > 0)
-    step, event = gaps.step[rows], gaps.event[rows]
-    own_thread = narrow(own_threads(work, events))[step]
-    thread = np.where(event >= 0, pick(work.thread, event), own_thread)
-    mark_ns = np.array([each.window.host_begin_ns for each in work.steps], dtype=np.int64)[step]
-    start_ns = gaps.start_ns[rows] + lead_ns[step]
-    stretches = Stretches(thread, start_ns, start_ns + waited_ns[rows])
-    spent = _spent(events, stretches, own_thread, mark_ns, doings)
-    row, doing = spent.stretch, with_request_waits(work, events, step[spent.stretch], spent, doings)
-
-    begin_ns = np.array([each.window.begin_ns for each in work.steps], dtype=np.int64) + lead_ns
-    sync = np.searchsorted(syncs.start_ns, stretches.end_ns, side="left") - 1
-    after = np.where(pick(syncs.end_ns, sync) >= begin_ns[step], pick(narrow(syncs.doing), sync), -1)
-    return IdleTime(step[row], doing, after[row], event[row], spent.duration_ns)
-
-
-def explain_holds(
-    work: Work, steps: Mask, events: HostEvents, syncs: HostCalls, doings: Interner
-) -> tuple[Ints, Ints, Ints]:
-    """What held the host up between two launches, for long or in a sync: step, `Doing` and duration.
+def explain_holds(work: Work, steps: Mask, events: HostEvents, syncs: HostCalls, doings: Interner) -> Spent:
+    """What held the host up between two launches, for long or in a sync. Its stretches are steps.
 
     The device may be busy meanwhile. But the host loses its lead, and the device waits for it later.
     """
     rows = np.flatnonzero(work.linked & (pick(steps.astype(np.int8), work.step, 0) > 0) & (not work.on_cpu))
-    rows = rows[np.unique(work.launch_ns[rows], return_index=True)[1]]
-    step, end_ns = work.step[rows], launch_ends_of(work)[rows]
+    rows = rows[group(work.launch_ns[rows])[1]]
+    step, end_ns = work.step[rows], launch_ends_of(work, rows)
     windows = [each.window for each in work.steps]
     wall_ns = np.array([window.end_ns - window.begin_ns for window in windows], dtype=np.int64)[step]
     mark_ns = np.array([window.host_begin_ns for window in windows], dtype=np.int64)[step]
     opens = np.array([window.opens for window in windows], dtype=bool)[step]
-    all_ends_ns = np.sort(launch_ends_of(work)[work.linked])
+    all_ends_ns = launch_ends_of(work)[work.first_of_launch]
+    all_ends_ns.sort(kind="stable")  # they are nearly in order
     before = np.searchsorted(all_ends_ns, end_ns, side="left") - 1
     start_ns = np.where(before >= 0, pick(all_ends_ns, before), mark_ns)
     start_ns = np.where(opens, np.maximum(start_ns, mark_ns), start_ns)
     has_sync = np.searchsorted(syncs.start_ns, start_ns) < np.searchsorted(syncs.start_ns, end_ns)
     held = has_sync | (end_ns - start_ns > LONG_HOLD_SHARE * wall_ns)
     stretches, step = Stretches(work.thread[rows], start_ns, end_ns).take(held), step[held]
-    spent = _spent(events, stretches, own_threads(work, events)[step], mark_ns[held], doings)
-    step = step[spent.stretch]
-    return step, with_request_waits(work, events, step, spent, doings), spent.duration_ns
+    spent = _spent(events, stretches, events.own_threads[step], mark_ns[held], doings)
+    spent = spent._replace(stretch=step[spent.stretch])
+    return spent._replace(doing=with_request_waits(work, events, spent, doings))
 
 
 def _clock_leads(work: Work) -> Ints:
     """How far the host's clock is ahead of the device's in each step: no event starts before its launch."""
-    rows = np.flatnonzero(work.linked & (work.step >= 0))
-    latency_ns = lowest(work.step[rows], work.events.start_ns[rows] - work.launch_ns[rows], len(work.steps))
+    latency_ns = lowest(linked_steps(work), work.events.start_ns - work.launch_ns, len(work.steps))
     return -latency_ns.clip(max=0)
-
-
-def _launched_by(work: Work, gaps: Gaps) -> Ints:
-    """When the host was done with what ends each gap."""
-    never = np.iinfo(np.int64).min
-    launched_ns = launch_ends_of(work)
-    replayed = np.flatnonzero(work.replayed)
-    inside_replay = work.replayed.copy()
-    inside_replay[replayed[group(work.events.launch[replayed])[1]]] = False
-    launched_ns[inside_replay] = never
-    # Only a lone step's window goes on after its last event, to the end of its mark.
-    mark_ns = work.steps[0].mark_ns if len(work.steps) == 1 else None
-    return pick(launched_ns, gaps.event, mark_ns[1] if mark_ns else never)
-
-
-def own_threads(work: Work, events: HostEvents) -> Ints:
-    """The thread that runs each step: the one that marks the steps, else that of its first launch."""
-    if len(events.marking_threads) == 1:
-        return np.full(len(work.steps), events.marking_threads[0])
-    rows = np.flatnonzero(work.linked & (work.step >= 0))
-    rows = rows[np.argsort(work.launch_ns[rows], kind="stable")]
-    steps, first = np.unique(work.step[rows], return_index=True)
-    threads = np.full(len(work.steps), -1)
-    threads[steps] = work.thread[rows[first]]
-    return threads
 
 
 def _spent(
     events: HostEvents, stretches: Stretches, own_thread: Ints, mark_ns: Ints, doings: Interner
 ) -> Spent:
-    batches = []
-    for rows in np.array_split(np.arange(len(own_thread)), 1 + len(events.ranges) // RANGES_A_BATCH):
+    """Even one step can hold more ranges than a batch."""
+    parts = []
+    for rows in np.array_split(np.arange(len(own_thread)), 1 + events.count_near(stretches) // ROWS_A_BATCH):
         row, pieces, doing = _on_host(events, stretches.take(rows), own_thread[rows], doings)
         keys = narrow(rows[row]), narrow(doing), (pieces.start_ns < mark_ns[rows[row]]).astype(np.int8)
         number, first = group(*keys)
-        batches.append(
-            [*(key[first] for key in keys), sums(number, pieces.end_ns - pieces.start_ns, len(first))]
-        )
-    return Spent(*map(np.concatenate, zip(*batches, strict=True)))
+        duration_ns = sums(number, pieces.end_ns - pieces.start_ns, len(first))
+        order = np.lexsort((lowest(number, pieces.start_ns, len(first)), row[first]))
+        parts.append([*(key[first[order]] for key in keys), duration_ns[order]])
+    return Spent(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _on_host(

@@ -42,11 +42,11 @@ class KernelOrder:
         """`rows` are events in order, and `times_ns` the time of every event of `work`."""
         self.work = work
         number, first = group(work.kernel[rows], work.events.role[rows])
-        categories = categories_of(work, rows[first], with_ops=False)
+        number, categories = narrow(number), categories_of(work, rows[first], with_ops=False)
         is_kernel = work.events.role[rows[first]] == ROLES.index("kernel")
         is_steady = is_kernel & np.array([name != "communication" for name in categories], dtype=bool)
         steady = is_steady.take(number)
-        self._number, self._categories = narrow(number)[steady], categories
+        self._number, self._categories = number[steady], categories
         self.rows, self.other_rows = rows[steady], rows[~steady]
         self.times_ns, self.other_times_ns = times_ns[self.rows], times_ns[self.other_rows]
         self.kernel: Ints = work.kernel[self.rows]
@@ -73,7 +73,10 @@ class KernelOrder:
         return len(self.rows)
 
     def of_category(self, *categories: str) -> Mask:
-        return np.array([name in categories for name in self._categories], dtype=bool).take(self._number)
+        wanted: Mask = np.array([name in categories for name in self._categories], dtype=bool).take(
+            self._number
+        )
+        return wanted
 
     def named(self, pattern: re.Pattern[str]) -> Mask:
         return name_mask(self.work.kernels, self.kernel, pattern.search)

@@ -2,30 +2,41 @@
 
 import numpy as np
 
+from tracediff.attribute.batches import Batch, for_each
 from tracediff.attribute.work import Work
 from tracediff.trace.arrays import group, highest, lowest
 from tracediff.trace.columns import Ints, Mask
 
 
-def overlaps_ns(work: Work, working: Mask) -> Ints:
+def overlaps_ns(work: Work, working: Mask, batches: list[Batch], jobs: int) -> Ints:
     """What to take off each event's duration. Only `working` events of one step overlap one another.
 
     On one stream the overlap is the later kernel's wait for the earlier. Across streams it is shared evenly.
     """
     overlap_ns = np.zeros(len(work), dtype=np.int64)
-    rows = np.flatnonzero(working)
+
+    def fill(batch: Batch) -> None:
+        rows = batch.rows(work, working)
+        overlap_ns[rows] = _overlaps_ns(work, rows)
+
+    if not work.on_cpu:
+        fill(Batch(range(-1, 0), slice(0, len(work))))  # the work in no step
+        for_each(batches, fill, jobs)
+    return overlap_ns
+
+
+def _overlaps_ns(work: Work, rows: Ints) -> Ints | int:
     start, duration = work.events.start_ns[rows], work.events.duration_ns[rows]
-    if work.on_cpu or not _any_meet(start, start + duration):
-        return overlap_ns
     end = start + duration
-    start = _after_earlier(group(work.step[rows], work.events.stream[rows])[0], start, end)
+    if not _any_meet(start, end):
+        return 0
+    step = work.step[rows]
+    start = _after_earlier(group(step, work.events.stream[rows])[0], start, end)
     left = end > start
     if not _any_meet(start[left], end[left]):  # as on a single stream
-        overlap_ns[rows] = duration - (end - start)
-        return overlap_ns
-    shift = _laid_end_to_end(group(work.step[rows])[0], start, end)
-    overlap_ns[rows] = duration - _even_shares(start + shift, end + shift)
-    return overlap_ns
+        return duration - (end - start)
+    shift = _laid_end_to_end(group(step)[0], start, end)
+    return duration - _even_shares(start + shift, end + shift)
 
 
 def _any_meet(start: Ints, end: Ints) -> bool:

@@ -10,7 +10,16 @@ from tracediff.attribute.roles import jobs_of
 from tracediff.attribute.signs import Seen, Sign, home_of, maths_of, sign_of, traits_of
 from tracediff.attribute.work import Work
 from tracediff.base.terms import ROLES, UNSETTLED, Job, is_made_up
-from tracediff.trace.arrays import group, narrow, nearest, no_rows, pick, run_starts, with_ancestors
+from tracediff.trace.arrays import (
+    constant,
+    group,
+    narrow,
+    nearest,
+    pick,
+    run_starts,
+    with_ancestors,
+    with_rows,
+)
 from tracediff.trace.columns import Interner, Ints, Mask
 
 MAX_LAYER_KERNELS = 20_000  # a loop over 512 experts has about 7,000
@@ -24,24 +33,28 @@ class Jobs:
 
     def __init__(self, work: Work, chain: Ints, paths: list[str]) -> None:
         self._work, self._ids = work, Interner()
-        self.of_event: Ints = no_rows(len(work))
+        self.of_event = constant(len(work))
         self._distinct, self._seen = _distinct_kernels(work, chain, paths)
         self._depth = pick(np.array([path.count("/") + 1 for path in paths], dtype=np.int64), chain)
         self._category = np.array([seen.category for seen in self._seen], dtype=object)
         self.working = ~self._is(np.array(self._category == "runtime_overhead", dtype=bool))
         if len(work) and not work.trace.is_totals:
-            layer = nearest(work.calls.parent, self._layers())[work.call]
+            layer = nearest(work.calls.parent, self._layers()).take(work.call)
             inside = (layer >= 0) & self.working
             self._forward(np.flatnonzero(inside & (work.direction == 0)), layer)
             self._backward(np.flatnonzero(inside & (work.direction > 0)))
         self.table: list[Job] = list(self._ids)
+        del self._distinct  # as long as the events
 
     def _is(self, by_distinct: Mask) -> Mask:
-        return by_distinct[self._distinct]
+        return by_distinct.take(self._distinct)
 
     def _calls_around(self, by_distinct: list[bool]) -> Mask:
+        calls = self._work.calls
+        if not any(by_distinct):
+            return np.zeros(len(calls.parent), dtype=bool)
         rows = self._is(np.array(by_distinct, dtype=bool)) & (self._work.direction == 0)
-        return with_ancestors(self._work.calls.parent, self._work.call[rows])
+        return with_ancestors(calls.parent, self._work.call[np.flatnonzero(rows)])
 
     def _layers(self) -> Mask:
         """The innermost calls that hold an attention module, or attention with more around it."""
@@ -94,7 +107,8 @@ class Jobs:
             seen = [self._seen[number] for number in self._distinct[rows[start : start + size]].tolist()]
             below = [kernel._replace(modules=kernel.modules[depth:]) for kernel in seen]
             jobs[start : start + size] = [self._ids[job] if job else -1 for job in _jobs_of_call(below)]
-        self.of_event[rows] = jobs[np.repeat(starts[examples][like], sizes) + position]
+        jobs = jobs[np.repeat(starts[examples][like], sizes) + position]
+        self.of_event = with_rows(self.of_event, rows, jobs)
 
     def _backward(self, rows: Ints) -> None:
         """Backward work has the job of its module's forward work, as far as that has only one."""
@@ -102,7 +116,7 @@ class Jobs:
             return
         work, table = self._work, list(self._ids)
         forward = np.flatnonzero((self.of_event >= 0) & (work.direction == 0))
-        self.of_event[rows] = self._ids[UNSETTLED]
+        self.of_event = with_rows(self.of_event, rows, [self._ids[UNSETTLED]])
         whole_part = np.array([self._ids[Job(job.part, "other")] for job in table], dtype=np.int64)
         heavy = np.array([("gemm", "attention", "moe").count(each) for each in self._category], dtype=bool)
         category = np.unique(np.where(heavy, self._category, "").astype(str), return_inverse=True)[1]
@@ -132,8 +146,8 @@ def _only_value(key: Ints, value: Ints, size: int) -> Ints:
 def _distinct_kernels(work: Work, chain: Ints, paths: list[str]) -> tuple[Ints, list[Seen]]:
     """Each event's index into the list. Shapes make no difference."""
     stacks, path_ids = Interner(), Interner()
-    stack = np.array([*(stacks[site.stack] for site in work.sites), stacks[()]], dtype=np.int64)[work.site]
-    path = np.array([path_ids[text] for text in paths], dtype=np.int64)[chain[work.call]]
+    stack = pick(np.array([stacks[site.stack] for site in work.sites], dtype=np.int32), work.site, stacks[()])
+    path = pick(np.array([path_ids[text] for text in paths], dtype=np.int32), chain).take(work.call)
     number, first = group(work.kernel, work.events.role, stack, path, work.events.stream)
     ops_of, text_of, distinct = list(stacks), list(path_ids), []
     for row in first.tolist():

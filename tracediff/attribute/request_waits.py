@@ -4,7 +4,8 @@ import re
 
 import numpy as np
 
-from tracediff.attribute.host import Doing, HostEvents, Spent
+from tracediff.attribute.host import Doing, Spent
+from tracediff.attribute.host_events import HostEvents
 from tracediff.attribute.work import Work
 from tracediff.trace.arrays import sums
 from tracediff.trace.columns import HostRanges, Interner, Ints, Mask
@@ -19,11 +20,13 @@ _WAITING_FUNCTION = re.compile(
 )
 
 
-def with_request_waits(work: Work, events: HostEvents, step: Ints, spent: Spent, doings: Interner) -> Ints:
+def with_request_waits(work: Work, events: HostEvents, spent: Spent, doings: Interner) -> Ints:
     """`spent.doing`, in which a long pause before a prefill is a wait, unless stacks show work in it.
 
     Before a decode step the server has requests, so its usual look for new ones is work like any other.
+    The stretches of `spent` are steps.
     """
+    step = spent.stretch
     phases = np.array([each.kind.phase for each in work.steps])
     prefills, decodes = phases == "prefill", phases == "decode"
     if not (prefills.any() or decodes.any()):

@@ -20,7 +20,8 @@ def union_ns(start_ns: Ints, duration_ns: Ints) -> int:
     """The time in which at least one event runs. Events are sorted by start."""
     if not len(start_ns):
         return 0
-    reach_ns = np.maximum.accumulate(start_ns + duration_ns)
+    reach_ns = start_ns + duration_ns
+    np.maximum.accumulate(reach_ns, out=reach_ns)
     gaps_ns = start_ns[1:] - reach_ns[:-1]
     return int(reach_ns[-1] - start_ns[0] - gaps_ns.clip(min=0, out=gaps_ns).sum())
 
@@ -33,7 +34,9 @@ def ends_of(work: Work, rows: Ints | slice = _ALL) -> Ints:
 
 
 def launch_ends_of(work: Work, rows: Ints | slice = _ALL) -> Ints:
-    return work.launch_ns[rows] + pick(work.trace.launches.duration_ns, work.events.launch[rows], 0)
+    end_ns = pick(work.trace.launches.duration_ns, work.events.launch[rows], 0)
+    end_ns += work.launch_ns[rows]
+    return end_ns
 
 
 def linked_steps(work: Work) -> Ints:

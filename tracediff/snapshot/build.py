@@ -13,16 +13,16 @@ from tracediff.base.terms import ASIDES, Lengths, Notice, is_made_up
 from tracediff.kernels.categories import builtin_digest
 from tracediff.kernels.names import base_name
 from tracediff.snapshot.build_blocks import build_blocks
-from tracediff.snapshot.build_rows import Placed, build_nodes, us
-from tracediff.snapshot.build_steps import StepMeasures, StepSlots
-from tracediff.snapshot.build_strips import MAX_STRIPS
+from tracediff.snapshot.build_rows import Placed, StepSlots, build_nodes, us
+from tracediff.snapshot.build_steps import StepMeasures
+from tracediff.snapshot.build_strips import MAX_STRIPS, strip_of
 from tracediff.snapshot.core import OPS_PROFILED, WITH_PARTS, Core, Device, Warning
 from tracediff.snapshot.folding import MAX_ROWS, tidy
 from tracediff.snapshot.lanes import Counts, Kind, Lane, Series
 from tracediff.snapshot.metrics import DEVICE, WALL
 from tracediff.snapshot.sampling import MAX_SAMPLES, SAMPLES_A_RANK, preferred, thin
 from tracediff.snapshot.tables import Detail, Table
-from tracediff.trace.arrays import distinct, group, members, narrow, pick, sums
+from tracediff.trace.arrays import distinct, group, members, sums
 from tracediff.trace.columns import DeviceEvents, Interner, Ints, RangeKind
 
 MAX_TABLES = 24  # kinds with detailed rows; further ones have coarse rows, as far as there is room
@@ -31,7 +31,7 @@ _FINGERPRINT_KERNELS = 8
 _UNNAMED = {"nvidia": "NVIDIA GPU", "amd": "AMD GPU", "ascend": "Ascend NPU"}
 
 
-def build(work: Work, device: int, detail: Detail) -> Core:
+def build(work: Work, device: int, detail: Detail, jobs: int = 1) -> Core:
     ranked = _kinds_by_time(work)
     tables, table_of_step = _empty_tables(work, set(ranked[:MAX_TABLES]), _coarse_kinds(work, ranked))
     slot_of_step, is_first = np.full(len(work.steps), -1), np.zeros(len(work.steps), dtype=bool)
@@ -43,18 +43,13 @@ def build(work: Work, device: int, detail: Detail) -> Core:
             positions = preferred(len(steps))[: SAMPLES_A_RANK if table.coarse else MAX_SAMPLES]
             slot_of_step[steps[positions]] = np.arange(len(positions))
             table.sampled = [(0, work.trace.rank or 0, device, position) for position in positions]
-    placed = Placed(
-        work,
-        tables,
-        np.where(work.step >= 0, pick(narrow(table_of_step), work.step), work.aside),
-        pick(narrow(slot_of_step), work.step),
-    )
+    placed = Placed(work, tables, StepSlots(table_of_step, slot_of_step, is_first), jobs)
     build_nodes(placed)
     lane = _lane(work, device, tables)
-    measures = StepMeasures(placed, StepSlots(table_of_step, slot_of_step, is_first))
-    build_blocks(placed, detail)
+    measures = StepMeasures(placed)
+    build_blocks(placed, measures.idle, detail)
     lane.code, lane.code_us = measures.code, measures.code_us
-    lane.series = _series(work, measures, set(ranked[:MAX_SERIES]), _drawn_kinds(ranked))
+    lane.series = _series(placed, measures, set(ranked[:MAX_SERIES]), _drawn_kinds(ranked))
     thin([lane])
     for table in tables:
         table.stage = lane.stage if table.steps else ""
@@ -184,7 +179,10 @@ def _lane(work: Work, device: int, tables: list[Table]) -> Lane:
 
 
 def _busy_ns(events: DeviceEvents, recorded_ns: Ints) -> int:
-    on_each = (events.device == device for device in distinct(events.device))
+    devices = distinct(events.device)
+    if len(devices) == 1:  # as nearly always, and then no column is copied
+        return union_ns(events.start_ns, recorded_ns)
+    on_each = (events.device == device for device in devices)
     return sum(union_ns(events.start_ns[rows], recorded_ns[rows]) for rows in on_each)
 
 
@@ -201,8 +199,10 @@ def _drawn_kinds(ranked: list[StepKind]) -> set[StepKind]:
     return set(sorted(ranked, key=lambda kind: kind != leading[kind.phase])[:MAX_STRIPS])
 
 
-def _series(work: Work, measures: StepMeasures, common: set[StepKind], drawn: set[StepKind]) -> list[Series]:
-    ids = Interner()
+def _series(
+    placed: Placed, measures: StepMeasures, common: set[StepKind], drawn: set[StepKind]
+) -> list[Series]:
+    work, ids = placed.work, Interner()
     numbers = [ids[_key(step.kind, common)] if step.complete else -1 for step in work.steps]
     kinds, collectives = [_fields(*key) for key in ids], measures.collectives()
     everything = []
@@ -218,8 +218,8 @@ def _series(work: Work, measures: StepMeasures, common: set[StepKind], drawn: se
                 series.set_values(metric, (values / 1000).tolist())
             elif values.any():
                 series.counts[metric.name] = Counts.of(values.tolist())
-        if measures.strips and work.steps[steps[0]].kind in drawn and not series.rare:
-            series.strip = measures.strips.of_step(_typical(steps, measures.columns[WALL]))
+        if measures.idle and work.steps[steps[0]].kind in drawn and not series.rare:
+            series.strip = strip_of(placed, measures.idle, _typical(steps, measures.columns[WALL]))
         everything.append(series)
     return sorted(everything, key=Kind.order)
 

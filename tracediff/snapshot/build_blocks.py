@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tracediff.attribute.idle import Idle
 from tracediff.attribute.timeline import union_ns
-from tracediff.base.terms import DIRECTIONS, REASONS, is_made_up
+from tracediff.base.terms import DIRECTIONS, is_made_up
 from tracediff.snapshot.build_rows import Placed, us
 from tracediff.snapshot.tables import OTHER_SHAPES, Block, Detail, Item, Sequence
 from tracediff.trace.arrays import group, members, nearest, sums
@@ -28,7 +29,7 @@ class _Path(NamedTuple):
     kernels_a_call: float
 
 
-def build_blocks(placed: Placed, detail: Detail) -> None:
+def build_blocks(placed: Placed, idle: Idle | None, detail: Detail) -> None:
     calls, ids = placed.instances, Interner()
     path = np.array([ids[text] for text in placed.paths], dtype=np.int64)[placed.chain[calls.call]]
     paths, index = list(ids), _layer_indexes(placed, path)
@@ -51,7 +52,8 @@ def build_blocks(placed: Placed, detail: Detail) -> None:
                     block = _block(placed, by_path[text][own], index)
                     if text in asked or detail.indexes or kept < MAX_KERNELS_KEPT:
                         room = MAX_RUNS_ASKED_FOR if text in asked or detail.indexes else MAX_RUNS
-                        block.sequences = _sequences(placed, by_path[text][own], index, detail.indexes, room)
+                        chosen = _chosen_calls(placed, by_path[text][own], index, detail.indexes)
+                        block.sequences = _sequences(placed, idle, chosen, room, asked=bool(detail.indexes))
                         kept += sum(len(sequence.kernels) for sequence in block.sequences)
                     table.blocks.append(block)
         table.blocks.sort(key=lambda block: (block.path, block.direction))
@@ -119,15 +121,19 @@ def _block(placed: Placed, rows: Ints, index: Ints) -> Block:
     )
 
 
-def _sequences(placed: Placed, rows: Ints, index: Ints, wanted: tuple[int, ...], room: int) -> list[Sequence]:
-    if wanted:
-        chosen = [call for at in wanted for call in _median_calls(placed, rows[index[rows] == at], index)]
-    else:
-        chosen = _median_calls(placed, rows, index)
+def _chosen_calls(placed: Placed, rows: Ints, index: Ints, wanted: tuple[int, ...]) -> dict[int, int]:
+    """Those whose kernels are stored, each with its layer index."""
+    among = [rows[index[rows] == at] for at in wanted] or [rows]
+    return {call: int(index[call]) for own in among for call in _median_calls(placed, own, index)}
+
+
+def _sequences(
+    placed: Placed, idle: Idle | None, chosen: dict[int, int], room: int, *, asked: bool
+) -> list[Sequence]:
     sequences = []
-    for call in chosen:
-        sequence = _sequence(placed, call, int(index[call]), room if wanted else room // len(chosen))
-        sequence.asked = bool(wanted)
+    for call, index in chosen.items():
+        sequence = _sequence(placed, idle, call, index, room if asked else room // len(chosen))
+        sequence.asked = asked
         sequences.append(sequence)
     return sorted(sequences, key=Sequence.key)
 
@@ -149,7 +155,7 @@ def _median_calls(placed: Placed, rows: Ints, index: Ints) -> list[int]:
     return medians
 
 
-def _sequence(placed: Placed, instance: int, index: int, room: int) -> Sequence:
+def _sequence(placed: Placed, idle: Idle | None, instance: int, index: int, room: int) -> Sequence:
     work, calls = placed.work, placed.instances
     call, chain = calls.call[instance], placed.chain[calls.call[instance]]
     events = np.flatnonzero(
@@ -160,6 +166,7 @@ def _sequence(placed: Placed, instance: int, index: int, room: int) -> Sequence:
         above = np.where((above >= 0) & (above != call), work.calls.parent[above], above)
     events = events[above == call]
     start_ns, duration_ns = work.events.start_ns[events], work.events.duration_ns[events]
+    gap_reasons = idle.main_reasons(int(calls.step[instance]), events) if idle else {}
     streams, items = Interner(), []
     late = events[room:]
     alike = group(placed.chain[work.call[late]], work.kernel[late], placed.jobs.of_event[late])[0]
@@ -167,7 +174,7 @@ def _sequence(placed: Placed, instance: int, index: int, room: int) -> Sequence:
     for runs in (*events[:room, None], *summed):
         event = int(runs[0])
         fields = placed.describe(event)
-        if len(np.unique(work.site[runs])) > 1:
+        if (work.site[runs] != work.site[event]).any():
             fields.update(inputs=fields["inputs"] and OTHER_SHAPES, formula="")
         else:
             leading = int(placed.priced.leads[runs].sum())
@@ -183,7 +190,7 @@ def _sequence(placed: Placed, instance: int, index: int, room: int) -> Sequence:
                 start_us=us(work.events.start_ns[event] - start_ns[0]),
                 duration_us=us(work.events.duration_ns[runs].sum()),
                 overlap_us=us(placed.overlap_ns[runs].sum()),
-                gap_reason=REASONS[placed.gap_reason[event]] if placed.gap_reason[event] >= 0 else None,
+                gap_reason=gap_reasons.get(event),
             )
         )
     return Sequence(

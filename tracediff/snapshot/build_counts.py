@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tracediff.attribute.calls import HostCalls, steps_at
-from tracediff.attribute.host import Doing, Host, HostEvents, Stretches
+from tracediff.attribute.host import Doing, Host
+from tracediff.attribute.host_events import HostEvents, Stretches
 from tracediff.attribute.layers import HEAVY
 from tracediff.attribute.memory import Memory, device_memory, host_memory
 from tracediff.attribute.op_calls import OpCalls
@@ -21,7 +22,7 @@ from tracediff.snapshot.build_rows import Placed
 from tracediff.snapshot.metrics import Metric
 from tracediff.snapshot.places import HELD_BEFORE, OTHER_PLACES, STACK_SEPARATOR
 from tracediff.snapshot.tables import CALLS, COLLECTIONS, TAPED
-from tracediff.trace.arrays import group, narrow, pick
+from tracediff.trace.arrays import group, narrow, pick, sums
 from tracediff.trace.columns import Interner, Ints, LaunchKind, Mask, RangeKind
 from tracediff.trace.operands import Operands
 
@@ -72,7 +73,10 @@ class Counting:
         self._doings = doings
         self.places = Interner()  # of Place
         self._locations = Interner()  # of (path, source)
-        self._location = self._event_locations()
+        # The events of one step that share a row and a line are counted together, as a lot.
+        lot, self._first_of_lot = group(self._work.step, placed.row, self._work.source)
+        self._lot, self._location_of_lot = narrow(lot), self._event_locations(self._first_of_lot)
+        del lot
         self._ops = OpCalls(self._work)
         # A compiler traces ops on tensors that hold no data.
         self._compiling = Spans(events.doing("compile"))
@@ -99,13 +103,11 @@ class Counting:
             yield metrics.COPIES, self._of_events(copies)
             if not copies.any():
                 yield metrics.COPY_BYTES, self._of_events(copies)
-            elif size is not None and (size[copies] >= 0).all():
-                yield from _if_credible(metrics.COPY_BYTES, self._of_events(copies), size[copies])
+            elif size is not None and (size[copies] >= 0).all() and _is_credible(size[copies]):
+                yield metrics.COPY_BYTES, self._of_events(copies, size)
         if not work.linked.any():
             return
-        first = np.zeros(len(work), dtype=bool)
-        first[group(work.events.launch)[1]] = True
-        kind = pick(work.trace.launches.kind, work.events.launch)
+        first, kind = work.first_of_launch, pick(work.trace.launches.kind, work.events.launch)
         yield metrics.LAUNCHES, self._of_events(first & (kind == LaunchKind.KERNEL))
         yield metrics.GRAPH_LAUNCHES, self._of_launches(first & (kind == LaunchKind.GRAPH))
         yield metrics.SYNCS, self._of_calls(calls["sync"])
@@ -117,7 +119,8 @@ class Counting:
         yield metrics.COPIES, copies
         if self._has_shapes:
             sizes = ops.of_operands(ops.copies & (ops.step >= 0), _copied_bytes)
-            yield from _if_credible(metrics.COPY_BYTES, copies, sizes)
+            if _is_credible(sizes):
+                yield metrics.COPY_BYTES, copies._replace(amount=sizes)
         # An optimizer's step numbers and a loader's indices stay on the host when the model is on a device.
         of_optimizer = np.array([path == OPTIMIZER for path in placed.paths], dtype=np.int8)
         reads = ops.reads & (pick(of_optimizer[placed.chain[self._work.call]], ops.event, 0) == 0)
@@ -160,12 +163,13 @@ class Counting:
 
         def amounts(name: str, chosen: Mask | bool = True) -> Ints:
             by_cost = [min(getattr(cost, name, None) or 0, _MAX_AMOUNT) for cost in priced.implied]
-            amount: Ints = np.array(by_cost, dtype=np.int64)[priced.cost]
+            amount: Ints = np.array(by_cost, dtype=np.int64).take(priced.cost)
             amount *= leads & chosen
             return amount
 
         def of_calls(metric: Metric, amount: Ints) -> Iterator[tuple[Metric, Counted]]:
-            return _if_credible(metric, self._of_events(amount > 0, by_kernel=False), amount[amount > 0])
+            if _is_credible(amount):
+                yield metric, self._of_events(amount > 0, amount, by_kernel=False)
 
         if any(site.operands.is_product for site in work.sites):  # no other op has shapes
             unpriced = np.array([not (cost and cost.flops) for cost in priced.implied])[priced.cost]
@@ -209,13 +213,13 @@ class Counting:
     def _in_role(self, role: str) -> Mask:
         return np.asarray(self._work.events.role == ROLES.index(role))
 
-    def _event_locations(self) -> Ints:
+    def _event_locations(self, rows: Ints) -> Ints:
         work, placed = self._work, self._placed
-        chain, sources = narrow(placed.chain)[work.call], [*work.sources, ""]
+        chain, source, sources = placed.chain[work.call[rows]], work.source[rows], [*work.sources, ""]
         paths = ["" if path == OUTSIDE_MODULES else path for path in placed.paths]
-        number, first = group(chain, work.source)
-        pairs = zip(chain[first].tolist(), work.source[first].tolist(), strict=True)
-        locations = [self._locations[paths[path], sources[source]] for path, source in pairs]
+        number, first = group(chain, source)
+        pairs = zip(chain[first].tolist(), source[first].tolist(), strict=True)
+        locations = [self._locations[paths[path], sources[line]] for path, line in pairs]
         return np.array(locations, dtype=np.int32)[number]
 
     def _host_locations(self, thread: Ints, time_ns: Ints) -> Ints:
@@ -234,11 +238,16 @@ class Counting:
         places = [self.places[Place(*locations[where], *whats[each][2:])] for where, each in pairs]
         return np.array(places, dtype=np.int32)[number]
 
-    def _of_events(self, chosen: Mask, *, by_kernel: bool = True) -> Counted:
+    def _of_events(self, chosen: Mask, amount: Ints | None = None, *, by_kernel: bool = True) -> Counted:
+        """Without an amount for each event, each counts as one."""
         work, sites = self._work, list(self._work.sites)
-        site = work.site[chosen]
+        lot, size = self._lot[chosen], len(self._first_of_lot)
+        counts = np.bincount(lot, minlength=size)
+        lots, totals = np.flatnonzero(counts), counts if amount is None else sums(lot, amount[chosen], size)
+        rows = self._first_of_lot[lots]
+        site = work.site[rows]
         # Without an op, only its kernel can name a place.
-        kernel = np.where(by_kernel | (site < 0), work.kernel[chosen], -1)
+        kernel = np.where(by_kernel | (site < 0), work.kernel[rows], -1)
         number, first = group(site, kernel)
         number, whats = narrow(number), []
         for own_site, own_kernel in zip(site[first].tolist(), kernel[first].tolist(), strict=True):
@@ -249,7 +258,9 @@ class Counting:
                 around = stack[: len(stack) - stack[::-1].index(op)] if op in stack else ()
                 what = what._replace(op=op, stack=_stack_text(around))
             whats.append(what)
-        return _once_each(work.step[chosen], self._placed_at(self._location[chosen], number, whats))
+        return Counted(
+            work.step[rows], self._placed_at(self._location_of_lot[lots], number, whats), totals[lots]
+        )
 
     def _of_launches(self, chosen: Mask) -> Counted:
         """At the host's place, since a graph's kernels have places of their own."""
@@ -263,7 +274,7 @@ class Counting:
 
     def _op_places(self, rows: Ints) -> Ints:
         ops = self._ops
-        location = pick(self._location, ops.event[rows])
+        location = pick(self._location_of_lot, pick(self._lot, ops.event[rows]))
         on_host = rows[location < 0]
         location[location < 0] = self._host_locations(
             ops.ranges.thread[on_host], ops.ranges.start_ns[on_host]
@@ -277,6 +288,5 @@ class Counting:
         return _once_each(calls.step, np.array(places, dtype=np.int64)[calls.doing])
 
 
-def _if_credible(metric: Metric, counted: Counted, amount: Ints) -> Iterator[tuple[Metric, Counted]]:
-    if amount.sum(dtype=np.float64) < _MAX_AMOUNT:
-        yield metric, counted._replace(amount=amount.astype(np.int64, copy=False))
+def _is_credible(amount: Ints) -> bool:
+    return bool(amount.sum(dtype=np.float64) < _MAX_AMOUNT)

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, SupportsInt
+from typing import Any, NamedTuple, SupportsInt
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tracediff.attribute.batches import batches_of
 from tracediff.attribute.costs import price
 from tracediff.attribute.overlap import overlaps_ns
 from tracediff.attribute.parts import Jobs
@@ -21,12 +22,14 @@ from tracediff.snapshot.sampling import MAX_SAMPLES
 from tracediff.snapshot.tables import OTHER_SHAPES, Node, Row, Table
 from tracediff.trace.arrays import (
     chains,
+    constant,
     depths,
     group,
     highest,
     lowest,
     members,
     narrow,
+    pick,
     sums,
     with_ancestors,
 )
@@ -51,28 +54,43 @@ class Instances(Columns):
     events: Ints
 
 
-class Placed:
-    """Attributed events, each with its table, and with its step's place among the table's samples or -1."""
+class StepSlots(NamedTuple):
+    """For each step."""
 
-    def __init__(self, work: Work, tables: list[Table], table: Ints, slot: Ints) -> None:
-        self.work, self.tables, self.table, self.slot = work, tables, table, slot
+    table: Ints
+    slot: Ints  # its place among its table's samples, or -1
+    is_first: Mask  # of its kind
+
+
+class Placed:
+    """Attributed events, each with its table."""
+
+    def __init__(self, work: Work, tables: list[Table], slots: StepSlots, threads: int) -> None:
+        self.work, self.tables, self.slots, self.threads = work, tables, slots, threads
+        self.batches = batches_of(work)
+        self.table = np.where(work.step >= 0, pick(narrow(slots.table), work.step), work.aside)
+        self.sampled = np.flatnonzero(pick(slots.slot.astype(np.int8), work.step) >= 0)  # events
         calls, kinds = work.calls, list(work.calls.kinds)
-        self.chain, table_of_chains = chains(
-            calls.parent, calls.kind, with_ancestors(calls.parent, work.call)
-        )
+        chain, table_of_chains = chains(calls.parent, calls.kind, with_ancestors(calls.parent, work.call))
+        self.chain = narrow(chain)
         self.paths = ["/".join(kinds[kind].type for kind in chain) for chain in table_of_chains]
         self.variants = ["/".join(kinds[kind].variant for kind in chain) for chain in table_of_chains]
         self.kinds = [kinds[chain[-1]] for chain in table_of_chains]
         self.jobs = Jobs(work, self.chain, self.paths)
-        in_layer = self.jobs.of_event >= 0
-        self.overlap_ns = overlaps_ns(work, self.jobs.working & in_layer.any())
-        self.overlap_ns[~in_layer & (self.overlap_ns != 0)] = 0
-        self.gap_reason: Ints = np.full(len(work), -1, dtype=np.int8)  # set once the steps are measured
+        self.overlap_ns = self._overlaps_in_layers()
         self.priced = price(work)
         self._sites, self._sources = list(work.sites), [*work.sources, ""]
         self._site_fields = [_site_fields(site) for site in self._sites] + [("", "", "")]
         self.row: Ints = np.empty(0, dtype=np.int64)
         self.rows: list[Row] = []
+
+    def _overlaps_in_layers(self) -> Ints:
+        in_layer = self.jobs.of_event >= 0
+        if not in_layer.any():
+            return constant(len(self.work), 0)
+        overlap_ns = overlaps_ns(self.work, self.jobs.working, self.batches, self.threads)
+        overlap_ns *= in_layer
+        return narrow(overlap_ns)
 
     def cost(self, event: int) -> Cost | None:
         # An op that lost a kernel would seem too fast.
@@ -104,34 +122,36 @@ class Placed:
     def group_rows(self) -> Ints:
         """Set `row`, and return each row's first event. Rare and coarse tables leave shapes out."""
         work, ids = self.work, Interner()
-        coarse = np.array([table.rare or table.coarse for table in self.tables])[self.table]
-        exact = np.array([ids[fields] for fields in self._site_fields], dtype=np.int32)[work.site]
-        shapeless = np.array([ids[op, stack] for op, _, stack in self._site_fields], dtype=np.int32)[
-            work.site
-        ]
+        bound = constant(len(work), 0) if work.events.bound is None else work.events.bound
+        place = (self.table, self.chain.take(work.call), work.direction)
+        kernel = (work.kernel, work.events.role, bound)
+        # Few events differ in any column, so the rest is worked out for one of each.
+        alike, events = group(*place, work.site, *kernel, self.priced.cost, self.jobs.of_event)
+        site, cost = work.site[events], self.priced.cost[events]
+        coarse = np.array([table.rare or table.coarse for table in self.tables])[self.table[events]]
+        exact = np.array([ids[fields] for fields in self._site_fields])[site]
+        shapeless = np.array([ids[op, stack] for op, _, stack in self._site_fields])[site]
         known = [(c.dtype, c.flops is None, c.size_bytes is None) if c else None for c in self.priced.costs]
-        formulas = [c.formula if c else "" for c in self.priced.costs]
-        priced = np.array([ids[key] for key in known], dtype=np.int32)[self.priced.cost]
-        formula = np.array([ids[text] for text in formulas], dtype=np.int32)[self.priced.cost]
-        bound = np.zeros(len(work), dtype=np.int8) if work.events.bound is None else work.events.bound
+        priced = np.array([ids[key] for key in known], dtype=np.int64)[cost]
+        formula = np.array([ids[c.formula if c else ""] for c in self.priced.costs], dtype=np.int64)[cost]
         row, first = group(
-            *(self.table, self.chain[work.call], work.direction, np.where(coarse, shapeless, exact)),
-            *(work.kernel, work.events.role, bound, priced, np.where(coarse, 0, formula), self.jobs.of_event),
+            *(column[events] for column in place),
+            np.where(coarse, shapeless, exact),
+            *(column[events] for column in kernel),
+            *(priced, np.where(coarse, 0, formula), self.jobs.of_event[events]),
         )
-        self.row = narrow(row)
-        return first
+        self.row = narrow(row).take(alike)
+        return lowest(row, events, len(first))
 
     def held_by(self, metric: Metric) -> Mask:
         held = [metric.holds and metric.holds(row.category, row.role) for row in self.rows]
-        return np.array(held, dtype=bool)[self.row]
+        return np.array(held, dtype=bool).take(self.row)
 
     def by_sample(self, time_ns: Ints) -> NDArray[np.float64]:
         """A time of each event, as microseconds by row and sampled step."""
-        sampled, size = self.slot >= 0, int(self.row.max(initial=-1)) + 1
-        cells = sums(
-            self.row[sampled] * MAX_SAMPLES + self.slot[sampled], time_ns[sampled], size * MAX_SAMPLES
-        )
-        return cells.reshape(size, MAX_SAMPLES) / 1000
+        events, size = self.sampled, int(self.row.max(initial=-1)) + 1
+        cell = self.row[events] * MAX_SAMPLES + self.slots.slot[self.work.step[events]]
+        return sums(cell, time_ns[events], size * MAX_SAMPLES).reshape(size, MAX_SAMPLES) / 1000
 
     def set_hidden(self, hidden_ns: Ints) -> None:
         if hidden_ns.any():
@@ -148,7 +168,7 @@ class Placed:
     @cached_property
     def instances(self) -> Instances:
         work, parent = self.work, self.work.calls.parent
-        ones = np.ones(len(work), dtype=np.int64)
+        ones = constant(len(work), 1)
         own = _summed(
             Instances(work.call, work.direction, work.step, self.table, work.events.duration_ns, ones)
         )
@@ -211,13 +231,15 @@ def build_nodes(placed: Placed) -> None:
 
 def _rows(placed: Placed, first: Ints) -> list[Row]:
     work, row, size, leads = placed.work, placed.row, len(first), placed.priced.leads
-    each = np.ones(len(work), dtype=np.int64) if work.events.count is None else work.events.count
+    each = constant(len(work), 1) if work.events.count is None else work.events.count
     counts, total_ns = sums(row, each, size), sums(row, work.events.duration_ns, size)
-    op_calls = sums(row[leads], each[leads], size)
+    op_calls = sums(row, each * leads, size)
+    priced = np.array([cost is not None for cost in placed.priced.costs], dtype=bool)
+    leading = np.flatnonzero(leads & priced.take(placed.priced.cost))
     amounts = {}
     for name in _AMOUNTS:
         by_cost = np.array([getattr(cost, name, None) or 0 for cost in placed.priced.costs], dtype=np.float64)
-        amounts[name] = np.bincount(row[leads], by_cost[placed.priced.cost[leads]] * each[leads], size)
+        amounts[name] = np.bincount(row[leading], by_cost[placed.priced.cost[leading]] * each[leading], size)
     samples_us = placed.by_sample(work.events.duration_ns)
     overlap_ns, overlap_samples_us = sums(row, placed.overlap_ns, size), placed.by_sample(placed.overlap_ns)
     rows = []

@@ -10,13 +10,14 @@ _NARROW = 1 << 31
 _LARGEST = (1 << 63) - 1
 _TABLE_TIMES_ROWS = 4  # a table of all possible keys beats sorting up to this size
 _FEW_DISTINCT = 1 << 16  # so many stay in the cache, where a search beats an indirect sort
+_FEW_VALUES = 2  # with so many rows a value, copying the values costs less than mending the result
 _LONG_RUN = 4  # with runs of equal rows this long on average, it pays to look at each run only once
 _RUNS_SAMPLED = 4096  # rows, from the middle of a column
 
 
 def pick(values: Ints, rows: Ints, missing: int = -1) -> Ints:
     """`values[rows]`, with `missing` where the row is -1."""
-    if len(rows) >= len(values):
+    if len(rows) >= _FEW_VALUES * len(values):
         return np.append(values, np.array(missing, dtype=values.dtype)).take(rows)  # quicker for 32-bit rows
     picked = values[rows]
     picked[rows < 0] = missing
@@ -103,7 +104,9 @@ def _group(columns: Sequence[Ints]) -> tuple[Ints, Ints]:
             key -= low
         size *= span
     key, size = _ranks(key, 0, size)
-    return key, lowest(key, np.arange(rows), size)
+    first = np.full(size, rows, dtype=np.min_scalar_type(-rows - 1))
+    np.minimum.at(first, key, np.arange(rows, dtype=first.dtype))
+    return key, first.astype(np.int64)
 
 
 def _ranks(values: Ints, low: int, span: int) -> tuple[Ints, int]:

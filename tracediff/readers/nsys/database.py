@@ -126,9 +126,9 @@ def _device_events(export: _Export) -> tuple[DeviceEvents, Ints]:
 
     kernels, of_kernels = _kernels(export)
     copies, of_copies, (size, *details) = export.activity("MEMCPY", "copy", "bytes copyKind srcKind dstKind")
-    copies.name, copies.size_bytes = export.names_by(name_of_copy, *details), size
+    copies.name, copies.size_bytes = export.names_by(name_of_copy, *details), narrow(size)
     fills, of_fills, (size, memory) = export.activity("MEMSET", "fill", "bytes memKind")
-    fills.name, fills.size_bytes = export.names_by(fill_name, memory), size
+    fills.name, fills.size_bytes = export.names_by(fill_name, memory), narrow(size)
     graphs, of_graphs, (graph_ids,) = export.activity("GRAPH_TRACE", "kernel", "graphId")
     if len(graphs):
         graphs.name[:], graphs.graph = export.names[WHOLE_GRAPH], graph_ids.clip(min=0)
