@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from tracediff.base.errors import UsageError, system_errors
 from tracediff.base.files import write_atomically
 from tracediff.kernels.categories import Rules
+from tracediff.loading.ahead import Ahead
 from tracediff.loading.gather import Listener, gather
 from tracediff.loading.options import ReadOptions
 from tracediff.loading.reduce import collector_paused
@@ -47,7 +48,10 @@ def _rules(fail_on: str | Iterable[str]) -> list[str]:
 
 @system_errors()
 def read(
-    inputs: PathLike | Iterable[PathLike], options: ReadOptions, listener: Listener | None = None
+    inputs: PathLike | Iterable[PathLike],
+    options: ReadOptions,
+    listener: Listener | None = None,
+    ahead: Ahead | None = None,
 ) -> Core:
     """As `load`, without deriving the views. `analyze` takes the result, and derives them itself."""
     paths = _paths(inputs)
@@ -56,11 +60,15 @@ def read(
         from tracediff.loading.model_config.settings import read_settings
 
         model = read_settings(Path(options.model_config))  # before a long read
-    core = recategorized(gather(paths, options, listener), Rules())
+    core = recategorized(gather(paths, options, listener, ahead=ahead), Rules())
     if options.model_config:
         core = with_model(core, model, options.tp)
     core.labels = dict(sorted(core.labels.items()))
     return core
+
+
+def as_snapshot(core: Core) -> Snapshot:
+    return core if isinstance(core, Snapshot) else with_views(core)
 
 
 def load(
@@ -71,8 +79,7 @@ def load(
     listener: Listener | None = None,
 ) -> Snapshot:
     """One snapshot of traces in any supported format, snapshots, or folders of them."""
-    core = read(inputs, options or ReadOptions(), listener)
-    snapshot = core if isinstance(core, Snapshot) else with_views(core)
+    snapshot = as_snapshot(read(inputs, options or ReadOptions(), listener))
     snapshot.labels = dict(sorted({**snapshot.labels, **(labels or {})}.items()))
     return snapshot
 

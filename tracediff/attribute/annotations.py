@@ -4,8 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 
-import numpy as np
-
+from tracediff.trace.arrays import distinct
 from tracediff.trace.columns import RangeKind, Trace
 
 # No model has so many layers, so this many names that differ only in numbered words are counting something.
@@ -41,7 +40,7 @@ def _family(name: str) -> str:
 
 def annotation_namer(trace: Trace) -> Callable[[str], str]:
     """Names lose their arguments and counters. Where the trace still has very many alike, those are one."""
-    used = np.unique(trace.ranges.name[trace.ranges.kind == RangeKind.ANNOTATION])
+    used = distinct(trace.ranges.name[trace.ranges.kind == RangeKind.ANNOTATION])
     names = {_without_instances(trace.names[number]) for number in used.tolist()}
     sizes = Counter(map(_family, names))
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracediff.attribute.host import Host
-from tracediff.attribute.host_events import HostEvents, Stretches
+from tracediff.attribute.host import doing_at
+from tracediff.attribute.host_events import HostEvents
 from tracediff.attribute.spans import Spans
 from tracediff.attribute.work import Work
 from tracediff.base.terms import INFERRED_SOURCES, Reason
@@ -76,8 +76,7 @@ def _outermost(ranges: HostRanges) -> HostRanges:
 
 def placed_calls(work: Work, events: HostEvents, ranges: HostRanges, doings: Interner) -> HostCalls:
     ranges = ranges.take(np.argsort(ranges.start_ns, kind="stable"))
-    host = Host(events, Stretches(ranges.thread, ranges.start_ns, ranges.start_ns + 1))
-    doing = host.doing(ranges.thread, ranges.start_ns, doings)
+    doing = doing_at(events, ranges.thread, ranges.start_ns, doings)
     return HostCalls(
         ranges.start_ns, ranges.start_ns + ranges.duration_ns, steps_at(work, ranges.start_ns), doing
     )

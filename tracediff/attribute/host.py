@@ -125,6 +125,13 @@ class Host:
         return path, [*paths, ""]
 
 
+def doing_at(events: HostEvents, thread: Ints, time_ns: Ints, table: Interner) -> Ints:
+    """For each moment, the number of its `Doing` in `table`."""
+    if not len(thread):
+        return np.empty(0, dtype=np.int64)
+    return Host(events, Stretches(thread, time_ns, time_ns + 1)).doing(thread, time_ns, table)
+
+
 def outermost(parent: Ints, wanted: Mask) -> Ints:
     """Each node's farthest wanted ancestor, itself included."""
     return nearest(parent, wanted & (pick(nearest(parent, wanted), parent) < 0))

@@ -17,6 +17,7 @@ from tracediff.attribute.phases import name_generation_phases
 from tracediff.attribute.sizes import size_steps
 from tracediff.attribute.work import CallKind, Work
 from tracediff.base.terms import FORWARD, OPTIMIZER
+from tracediff.trace.arrays import distinct
 from tracediff.trace.columns import Mask
 
 DEPTH_RATIO = 1.25  # between two depths; closer ones are one model, with a kernel or two lost or added
@@ -159,7 +160,7 @@ def _first_does_other_work(order: StepOrder, numbers: list[int]) -> bool:
     sites, gemms = list(work.sites), order.of_category("gemm", "conv")
 
     def shapes(step: slice) -> set[object]:
-        used = np.unique(work.site[order.rows[step][gemms[step]]]).tolist()
+        used = distinct(work.site[order.rows[step][gemms[step]]]).tolist()
         return {sites[site].operands.shapes for site in used if site >= 0}
 
     def kernels(step: slice) -> set[object]:

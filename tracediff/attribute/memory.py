@@ -6,7 +6,7 @@ import numpy as np
 
 from tracediff.attribute.calls import steps_at
 from tracediff.attribute.work import Work
-from tracediff.trace.arrays import highest, lowest, members, pick
+from tracediff.trace.arrays import distinct, highest, lowest, members, pick
 from tracediff.trace.columns import Ints, Mask, MemoryEvents
 
 _CPU = -1
@@ -107,7 +107,7 @@ def device_memory(work: Work) -> Memory | None:
     """On a CPU-only trace, the CPU is the device."""
     if work.on_cpu:
         return host_memory(work)
-    recorded = set(np.unique(work.trace.memory.device).tolist()) - {_CPU}
+    recorded = set(distinct(work.trace.memory.device).tolist()) - {_CPU}
     if not recorded or not len(work):
         return None
     numbers, events = np.unique(work.events.device, return_counts=True)

@@ -10,7 +10,7 @@ from tracediff.attribute.work import Work, name_mask, renamed
 from tracediff.base.terms import TO_PYTHON
 from tracediff.kernels.cost import is_matrix_op
 from tracediff.kernels.names import op_name
-from tracediff.trace.arrays import chains, lowest, nearest, pick, with_ancestors
+from tracediff.trace.arrays import chains, distinct, lowest, nearest, pick, with_ancestors
 from tracediff.trace.columns import Ints, Mask
 from tracediff.trace.operands import Operands
 
@@ -95,7 +95,7 @@ class OpCalls:
             above = self._parent[rows]
             lacks = (event[above] < 0) & self.is_operator[above]
             event[above[lacks]] = event[rows[lacks]]
-            rows = np.unique(above[lacks])
+            rows = distinct(above[lacks])
         served = nearest(self._parent, (event >= 0) | ~self.is_operator)
         is_served = (event < 0) & (pick(self.is_operator.astype(np.int8), served, 0) > 0)
         return np.where(is_served, pick(event, served), event)
@@ -114,9 +114,9 @@ class OpCalls:
 
     def of_operands(self, chosen: Mask, figure: Callable[[Operands], int]) -> Ints:
         """For each chosen call, worked out once for equal operands."""
-        distinct, number = np.unique(self.ranges.operands[chosen], return_inverse=True)
+        used, number = np.unique(self.ranges.operands[chosen], return_inverse=True)
         operands = self._work.trace.operands
-        figures = [figure(operands[each]) if each >= 0 else 0 for each in distinct.tolist()]
+        figures = [figure(operands[each]) if each >= 0 else 0 for each in used.tolist()]
         return np.array(figures, dtype=np.int64)[number]
 
     @cached_property

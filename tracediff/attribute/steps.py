@@ -24,11 +24,11 @@ _EARLIEST, _LATEST = -(1 << 62), 1 << 62
 def assign_steps(work: Work, replays: list[Replay], marker: UserPattern | None, lost_ns: Ints) -> Ints:
     """Fill in `work.step` and `work.steps`. Returns the steps of `lost_ns`, launches without work."""
     if work.events.step is not None and (work.events.step >= 0).any() and not marker:
-        numbers = np.unique(work.events.step[work.events.step >= 0])
+        numbers = distinct(work.events.step[work.events.step >= 0])
         work.step = narrow(np.where(work.events.step >= 0, np.searchsorted(numbers, work.events.step), -1))
         work.steps, work.marked_by = [Step() for _ in numbers], "the file's step numbers"
         return np.full(len(lost_ns), -1)
-    serving = is_serving(work)
+    serving = bool(replays) and is_serving(work)  # it only changes what a replay is taken for
     found = _find_marks(work, replays, marker, serving)
     by_launch = bool(work.linked.any()) and not found.on_device
     on_host = by_launch and bool(found.source)

@@ -6,9 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from tracediff import api
 from tracediff.base.errors import UsageError
-from tracediff.cli.limits import tell_bare_limits
 from tracediff.cli.options import (
     Everything,
     FailOn,
@@ -21,10 +19,7 @@ from tracediff.cli.options import (
     with_read_options,
     with_settings,
 )
-from tracediff.cli.output import Reading, tell
-from tracediff.cli.publish import Publisher
-from tracediff.gate.model import Comparison
-from tracediff.gate.rules import Gate
+from tracediff.loading.ahead import reading_ahead
 from tracediff.loading.inputs import stem
 from tracediff.loading.options import ReadOptions
 from tracediff.project.policy import Policy
@@ -61,36 +56,18 @@ def command(
         fail_on=fail_on or (), strict=strict, require_same_device=require_same_device
     )
     labels = _side_names(paths, names)
-    if len(new) == 1:
-        publisher = Publisher(Comparison, output, paths)
-        if policy.path:
-            gates = policy.gate.has_rules or any(each.gate.has_rules for each in policy.scoped)
-            tell(f"using the policy in {policy.path}{'' if gates else ', which gates nothing'}")
-        tell_bare_limits(policy.gate)
-        read = replace(read, detail=Detail.of(module or (), instance))
-        old, now = (api.load(path, read, listener=Reading()) for path in paths)
-        comparison = api.compare(
-            old, now, policy=policy, names=(labels[0], labels[1]), modules=module or (), instance=instance
-        )
-        publisher.publish(comparison, top, brief=not everything)
-        return comparison.exit_code
-    if fail_on or strict or require_same_device:
+    if len(new) > 1 and (fail_on or strict or require_same_device):
         raise UsageError(
             f"a gate takes two sides, and {len(paths)} were given; put the runs of one side in a folder"
         )
-    if module or instance:
+    if len(new) > 1 and (module or instance):
         raise UsageError(f"--module and --instance take two sides, and {len(paths)} were given")
-    from tracediff.diff.several import Several, side_by_side
+    read = replace(read, detail=Detail.of(module or (), instance))
+    with reading_ahead(paths, read) as ahead:
+        from tracediff.cli.sides import Sides, compare_several, compare_two  # while the traces are read
 
-    publisher = Publisher(Several, output, paths)
-    first, *others = (api.load(path, read, listener=Reading()) for path in paths)
-    ungated = replace(policy, gate=Gate(), scoped=())
-    comparisons = [
-        api.compare(first, other, policy=ungated, names=(labels[0], label))
-        for other, label in zip(others, labels[1:], strict=True)
-    ]
-    publisher.publish(side_by_side(comparisons), top, brief=not everything)
-    return 0
+        compare = compare_two if len(new) == 1 else compare_several
+        return compare(Sides(paths, labels, read, ahead), policy, output, top, brief=not everything)
 
 
 def _side_names(paths: list[Path], given: str | None) -> list[str]:

@@ -3,7 +3,7 @@
 import shutil
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +14,7 @@ from tracediff.base.files import scratch_folder
 from tracediff.base.units import counted
 from tracediff.base.workers import CAN_FORK, default_jobs, process_pool
 from tracediff.kernels.categories import Rules
+from tracediff.loading.ahead import Ahead
 from tracediff.loading.inputs import STDIN, Input, find_inputs
 from tracediff.loading.options import ReadOptions
 from tracediff.loading.reduce import collector_paused, reduce_file, size_of
@@ -41,6 +42,7 @@ def gather(
     options: ReadOptions,
     listener: Listener | None = None,
     merger: Merger | None = None,
+    ahead: Ahead | None = None,
 ) -> Core:
     """A lone snapshot comes back as it is, views and all."""
     label = str(paths[0]) if len(paths) == 1 else counted(len(paths), "input")
@@ -52,7 +54,12 @@ def gather(
             listener.begin(label, sum(size_of(file.path) for file in files))
             stack.callback(listener.end)
         folder, lone = files[0].folder, None
-        for file, result in _reduced(files, options, listener.advance if listener else None, stack):
+        results: Iterable[tuple[Input, Reduced]]
+        if ahead and len(files) == 1 and (cores := ahead.take(files[0].path)):
+            results = [(files[0], cores)]
+        else:
+            results = _reduced(files, options, listener.advance if listener else None, stack)
+        for file, result in results:
             if isinstance(result, NotATraceError):
                 passed_over.append(result)
                 continue

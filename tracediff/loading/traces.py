@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from tracediff.attribute.batches import ROWS_A_BATCH
 from tracediff.attribute.captures import CapturedGraph, read_capture
 from tracediff.attribute.selection import select_steps
 from tracediff.attribute.stages import attribute
@@ -23,7 +24,8 @@ _RANK_IN_NAME = re.compile(r"(?:rank|tp)[-_]?(\d{1,9})", re.I)
 def reduce_traces(source: Source, options: ReadOptions) -> list[Core]:
     marker = UserPattern(options.step_marker, "--step-marker") if options.step_marker is not None else None
     traces, cores = read(source), []
-    release_freed_memory()
+    if any(len(trace.events) + len(trace.ranges) > ROWS_A_BATCH for trace in traces):
+        release_freed_memory()
     if len(traces) > 1 and all(trace.rank is None for trace in traces):
         for rank, trace in enumerate(traces):
             trace.rank = rank

@@ -17,7 +17,7 @@ HEAD_BYTES = 1 << 16
 MAX_BYTES = 500 << 30
 MAX_INFLATION = 200
 INFLATION_CHECKED_FROM = 32 << 20
-_USUAL_INFLATION = 16  # so that one read makes about one block, with no small block left over
+USUAL_INFLATION = 16  # so that one read makes about one block, with no small block left over
 
 SQLITE_MAGIC = b"SQLite format 3\0"
 ZIP_MAGIC = b"PK\x03\x04"
@@ -124,7 +124,7 @@ class Source:
                 continue
             member = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP)
             while not member.eof:
-                at_end = member.needs_input and not (data := data or file.read(size // _USUAL_INFLATION + 1))
+                at_end = member.needs_input and not (data := data or file.read(size // USUAL_INFLATION + 1))
                 try:
                     block = member.decompress(data, size)
                 except igzip_lib.error as error:  # type: ignore[misc]

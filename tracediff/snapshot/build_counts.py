@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tracediff.attribute.calls import HostCalls, steps_at
-from tracediff.attribute.host import Doing, Host
-from tracediff.attribute.host_events import HostEvents, Stretches
+from tracediff.attribute.host import Doing, doing_at
+from tracediff.attribute.host_events import HostEvents
 from tracediff.attribute.layers import HEAVY
 from tracediff.attribute.memory import Memory, device_memory, host_memory
 from tracediff.attribute.op_calls import OpCalls
@@ -224,7 +224,7 @@ class Counting:
 
     def _host_locations(self, thread: Ints, time_ns: Ints) -> Ints:
         doings = Interner()
-        doing = Host(self._events, Stretches(thread, time_ns, time_ns + 1)).doing(thread, time_ns, doings)
+        doing = doing_at(self._events, thread, time_ns, doings)
         return np.array([self._locations[each.path, each.source] for each in doings], dtype=np.int64)[doing]
 
     def _at(self, location: Ints, what: Place) -> Ints:

@@ -66,8 +66,8 @@ class Placed:
     """Attributed events, each with its table."""
 
     def __init__(self, work: Work, tables: list[Table], slots: StepSlots, threads: int) -> None:
-        self.work, self.tables, self.slots, self.threads = work, tables, slots, threads
-        self.batches = batches_of(work)
+        self.work, self.tables, self.slots, self.batches = work, tables, slots, batches_of(work)
+        self.threads = min(threads, len(self.batches))
         self.table = np.where(work.step >= 0, pick(narrow(slots.table), work.step), work.aside)
         self.sampled = np.flatnonzero(pick(slots.slot.astype(np.int8), work.step) >= 0)  # events
         calls, kinds = work.calls, list(work.calls.kinds)

@@ -76,7 +76,7 @@ class StepMeasures:
             times_ns = [coverage.wall_ns, coverage.working_ns(), coverage.computing_ns()]
             return times_ns, explainer.explain(coverage.gaps())
 
-        if len(placed.batches) > 1:
+        if placed.threads > 1:
             release_freed_memory()  # other threads could not use it
         times_ns, explained = zip(*for_each(placed.batches, measure, placed.threads), strict=True)
         wall_ns, working_ns, computing_ns = np.concatenate(times_ns, axis=1)

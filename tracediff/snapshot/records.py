@@ -15,6 +15,13 @@ class Model(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
 
 
+def build_validators(base: type[Model] = Model) -> None:
+    """For all models imported so far. Otherwise each is built when it is first used."""
+    for model in base.__subclasses__():
+        model.model_rebuild()
+        build_validators(model)
+
+
 class Result(Model):
     """What the Python API returns. It is too large to list, so it shows itself as a line or as its report."""
 

@@ -16,6 +16,8 @@ from functools import cache, partial
 from itertools import chain, islice
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 from tracediff.base.errors import FileError, NotATraceError
 from tracediff.base.terms import Notice
 from tracediff.base.units import counted
@@ -70,9 +72,10 @@ def _keep_freed_memory() -> None:
     """Once glibc has freed this much in one piece, it keeps the memory of smaller ones.
 
     Otherwise the memory of each block, and later of each temporary column, goes back to the system and is
-    faulted in again, a fifth of the time.
+    faulted in again, a fifth of the time. numpy then asks for large pages where the blocks will lie.
     """
     bytes(_LARGEST_KEPT_BYTES)
+    np.empty(_LARGEST_KEPT_BYTES, dtype=np.int8)
 
 
 def _work(block: bytes, final: bool, reduce: Reduce[T]) -> tuple[T, Decoded]:

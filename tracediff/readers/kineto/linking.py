@@ -7,7 +7,7 @@ import numpy as np
 from tracediff.readers.calls import pair_in_order, split
 from tracediff.readers.columns import find, matching
 from tracediff.readers.kineto.block import Table, keep_rows
-from tracediff.trace.arrays import pick
+from tracediff.trace.arrays import distinct, pick
 from tracediff.trace.columns import DeviceEvents, HostRanges, Ints, Launches, LaunchKind, RangeKind
 
 Threads = list[tuple[str, str]]  # pid, tid
@@ -83,7 +83,7 @@ def _place_overhead(ranges: Table, launching_threads: Ints, threads: Threads) ->
     """Overhead is drawn in a process of its own, where at most the tid is the host's."""
     overhead = ranges["kind"] == RangeKind.PROFILER
     if overhead.any():
-        hosts = np.union1d(_host_threads(ranges), launching_threads).tolist()
+        hosts = distinct(np.append(_host_threads(ranges), launching_threads)).tolist()
         by_tid = {threads[host][1]: host for host in hosts if threads[host][1] != "0"}
         ranges["thread"][overhead] = [by_tid.get(threads[t][1], -1) for t in ranges["thread"][overhead]]
 
@@ -103,7 +103,7 @@ def _calls_of(events: DeviceEvents, calls: Launches, ids: Ints, names: list[str]
     shared = (after - first > 1) & (events.launch > 0)
     if not shared.any():
         return call
-    pids = sorted({threads[t][0] for t in np.unique(calls.thread)}, key=lambda pid: (len(pid), pid))
+    pids = sorted({threads[t][0] for t in distinct(calls.thread)}, key=lambda pid: (len(pid), pid))
     if len(pids) == 1:
         paired = pair_in_order(events, calls, ids, names)
         call, shared = np.where(paired >= 0, paired, call), shared & (paired < 0)
@@ -119,7 +119,7 @@ def _last_before(events: DeviceEvents, calls: Launches, process: Ints, first: In
 
     Processes and devices are paired in order when they are equally many.
     """
-    devices = np.unique(events.device)
+    devices = distinct(events.device)
     driver = np.searchsorted(devices, events.device)
     any_process = int(process.max()) + 1 != len(devices)
     chosen, settled = first.copy(), np.zeros(len(first), dtype=bool)
