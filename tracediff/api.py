@@ -53,7 +53,7 @@ def read(
     listener: Listener | None = None,
     ahead: Ahead | None = None,
 ) -> Core:
-    """As `load`, without deriving the views. `analyze` takes the result, and derives them itself."""
+    """As `load`, without deriving the views. `analyze` and `compare` take the result too."""
     paths = _paths(inputs)
     if options.model_config:
         from tracediff.loading.model_config.fit import with_model
@@ -67,10 +67,6 @@ def read(
     return core
 
 
-def as_snapshot(core: Core) -> Snapshot:
-    return core if isinstance(core, Snapshot) else with_views(core)
-
-
 def load(
     inputs: PathLike | Iterable[PathLike],
     options: ReadOptions | None = None,
@@ -79,7 +75,8 @@ def load(
     listener: Listener | None = None,
 ) -> Snapshot:
     """One snapshot of traces in any supported format, snapshots, or folders of them."""
-    snapshot = as_snapshot(read(inputs, options or ReadOptions(), listener))
+    core = read(inputs, options or ReadOptions(), listener)
+    snapshot = core if isinstance(core, Snapshot) else with_views(core)
     snapshot.labels = dict(sorted({**snapshot.labels, **(labels or {})}.items()))
     return snapshot
 
@@ -105,8 +102,8 @@ def _project_policy(given: Policy | PathLike | None) -> Policy:
 
 
 def compare(
-    base: Snapshot | PathLike,
-    new: Snapshot | PathLike,
+    base: Core | PathLike,
+    new: Core | PathLike,
     *,
     fail_on: str | Iterable[str] = (),
     strict: bool = False,
@@ -128,7 +125,7 @@ def compare(
         fail_on=_rules(fail_on), strict=strict, require_same_device=require_same_device
     )
     options = ReadOptions(detail=detail)
-    old, now = (side if isinstance(side, Snapshot) else load(side, options) for side in (base, new))
+    old, now = (side if isinstance(side, Core) else read(side, options) for side in (base, new))
     check_detail([old, now], detail)
     return compare_snapshots(old, now, policy, names, detail)
 

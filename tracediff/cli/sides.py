@@ -11,11 +11,10 @@ from tracediff.cli.output import Reading, tell
 from tracediff.cli.publish import Publisher
 from tracediff.gate.model import Comparison
 from tracediff.gate.rules import Gate
-from tracediff.kernels.categories import Rules
 from tracediff.loading.ahead import Ahead
 from tracediff.loading.options import ReadOptions
 from tracediff.project.policy import Policy
-from tracediff.snapshot.model import Snapshot
+from tracediff.snapshot.core import Core
 from tracediff.snapshot.records import build_validators
 
 
@@ -25,17 +24,16 @@ class Sides(NamedTuple):
     options: ReadOptions
     ahead: Ahead
 
-    def load(self) -> list[Snapshot]:
+    def load(self) -> list[Core]:
         self.ahead.meanwhile(_prepare)
-        return [api.as_snapshot(api.read(path, self.options, Reading(), self.ahead)) for path in self.paths]
+        return [api.read(path, self.options, Reading(), self.ahead) for path in self.paths]
 
 
 def _prepare() -> None:
     """What a comparison would otherwise set up on first use."""
     import_module("tracediff.project.comparing")
     import_module("tracediff.reports.compare.brief")
-    build_validators()
-    Rules().category("gemm")
+    build_validators(import_module("tracediff.diff.model"))
 
 
 def compare_two(

@@ -11,11 +11,14 @@ from pathlib import Path
 
 from tracediff.base.errors import TracediffError
 from tracediff.base.workers import CAN_FORK, Task, default_jobs, process_pool
+from tracediff.kernels.categories import Rules
 from tracediff.loading.inputs import STDIN, Input
 from tracediff.loading.options import ReadOptions
 from tracediff.loading.reduce import reduce_file
 from tracediff.readers.source import USUAL_INFLATION, Source
+from tracediff.snapshot import lanes, tables
 from tracediff.snapshot.core import Core
+from tracediff.snapshot.records import build_validators
 from tracediff.snapshot.store import is_snapshot
 
 # Larger traces keep all cores busy one at a time, and two at once would double the memory.
@@ -65,7 +68,10 @@ def _is_small_trace(path: Path) -> bool:
 
 
 def _reduce_all(paths: list[Path], options: ReadOptions) -> Cores:
-    import_module("tracediff.loading.traces")  # once for all the workers
+    import_module("tracediff.loading.traces")  # all this is done once, for all the workers
+    import_module("tracediff.readers.kineto.traces")
+    build_validators(lanes, tables)
+    Rules().category("gemm")
     with process_pool(len(paths) - 1) as pool:
         others = [pool.submit(_reduce, path, options) for path in paths[1:]]
         cores = _reduce(paths[0], options)

@@ -9,16 +9,15 @@ from tracediff.gate.model import Check, Comparison, Finding
 from tracediff.gate.verdict import judge
 from tracediff.loading.reduce import collector_paused
 from tracediff.project.policy import Policy
-from tracediff.snapshot.core import Warning
+from tracediff.snapshot.core import Core, Warning
 from tracediff.snapshot.edit import recategorized
-from tracediff.snapshot.model import Snapshot
 from tracediff.snapshot.tables import Detail
 
 _A_STEP = re.compile(r" a step\b")
 
 
 def compare_snapshots(
-    base: Snapshot, new: Snapshot, policy: Policy, names: tuple[str, str], detail: Detail | None = None
+    base: Core, new: Core, policy: Policy, names: tuple[str, str], detail: Detail | None = None
 ) -> Comparison:
     has_scoped_rules = any(each.gate.has_rules for each in policy.scoped)
     policy = policy.narrowed(new.device.name)

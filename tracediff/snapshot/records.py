@@ -15,11 +15,12 @@ class Model(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
 
 
-def build_validators(base: type[Model] = Model) -> None:
-    """For all models imported so far. Otherwise each is built when it is first used."""
-    for model in base.__subclasses__():
-        model.model_rebuild()
-        build_validators(model)
+def build_validators(*modules: ModuleType) -> None:
+    """Otherwise each model's is built on first use. In the order of their definitions, that takes less."""
+    for module in modules:
+        for model in vars(module).values():
+            if isinstance(model, type) and issubclass(model, Model) and model.__module__ == module.__name__:
+                model.model_rebuild()
 
 
 class Result(Model):
