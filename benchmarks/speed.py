@@ -43,32 +43,50 @@ os._exit(0)"""
 
 class Run(NamedTuple):
     seconds: float
-    peak_mb: float  # resident memory of all processes together; shared pages count once for each
+    peak_mb: float
 
 
-def run(command: list, folder: Path) -> Run:
-    started, peak = time.perf_counter(), 0
-    process = psutil.Popen(
-        list(map(str, command)), cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
-    )
-    family, checks = [process], 0
+def start(command: list, folder: Path) -> psutil.Popen:
+    arguments = list(map(str, command))
+    return psutil.Popen(arguments, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+
+
+def finish(process: psutil.Popen) -> None:
+    message = process.communicate()[1]
+    if process.returncode:
+        sys.exit(f"{process.args} failed: {message}")
+
+
+def seconds_of(command: list, folder: Path) -> float:
+    started = time.perf_counter()
+    finish(start(command, folder))
+    return time.perf_counter() - started
+
+
+def peak_mb_of(command: list, folder: Path) -> float:
+    """Resident memory of all processes together; shared pages count once for each.
+
+    Watching takes part of a core, so this is a run of its own that is not timed.
+    """
+    process, peak = start(command, folder), 0
     while process.poll() is None:
         with suppress(psutil.Error):
-            if (checks := checks + 1) % 10 == 0:  # listing children is the costly part
-                family = [process, *process.children(recursive=True)]
-            peak = max(peak, sum(member.memory_info().rss for member in family if member.is_running()))
-        time.sleep(0.01)
-    if process.returncode:
-        sys.exit(f"{command} failed: {process.stderr.read().decode()}")
-    return Run(time.perf_counter() - started, peak / 1e6)
+            family = [process, *process.children(recursive=True)]
+            peak = max(peak, sum(member.memory_info().rss for member in family))
+        time.sleep(0.005)
+    finish(process)
+    return peak / 1e6
 
 
-def best(command: list, folder: Path, repeats: int) -> Run:
-    return best_of([run(command, folder) for _ in range(repeats)])
+def fastest(commands: Sequence[list], folder: Path, repeats: int) -> list[float]:
+    """The commands take turns, so that a slow minute of the machine meets them all."""
+    rounds = [[seconds_of(command, folder) for command in commands] for _ in range(repeats)]
+    return list(map(min, zip(*rounds, strict=True)))
 
 
-def best_of(runs: Sequence[Run]) -> Run:
-    return Run(min(each.seconds for each in runs), max(each.peak_mb for each in runs))
+def measured(commands: Sequence[list], folder: Path, repeats: int) -> list[Run]:
+    peaks_mb = [peak_mb_of(command, folder) for command in commands]
+    return list(map(Run, fastest(commands, folder, repeats), peaks_mb))
 
 
 def snapshot(source: Path, *options: str) -> list:
@@ -79,11 +97,8 @@ def large(arguments: argparse.Namespace, folder: Path) -> list[dict]:
     rows = []
     for trace in arguments.traces:
         size, events = repeat(trace, path := folder / "large.json.gz", arguments.mb * 10**6)
-        ours = best(snapshot(path), folder, arguments.repeats)
-        load, floor = (
-            best([sys.executable, "-c", code, path], folder, arguments.repeats)
-            for code in (JSON_LOAD, INFLATE)
-        )
+        plain = [[sys.executable, "-c", code, path] for code in (JSON_LOAD, INFLATE)]
+        ours, load, floor = measured([snapshot(path), *plain], folder, arguments.repeats)
         rows.append(
             {
                 "trace": trace.name,
@@ -105,7 +120,8 @@ def scale(arguments: argparse.Namespace, folder: Path) -> list[dict]:
         costs = []
         for factor in (1, 10):
             _, events = repeat(trace, path := folder / "large.json.gz", factor * arguments.mb * 10**6)
-            costs.append([figure / events for figure in best(snapshot(path), folder, arguments.repeats)])
+            (ours,) = measured([snapshot(path)], folder, arguments.repeats)
+            costs.append([figure / events for figure in ours])
         time_ratio, memory_ratio = (ten / one for one, ten in zip(*costs, strict=True))
         size_kb = (folder / "out.json").stat().st_size / 1e3
         rows.append(
@@ -136,10 +152,7 @@ def ascend(arguments: argparse.Namespace, folder: Path) -> list[dict]:
 
 
 def _against(code: str, name: str, path: Path, rows: int, repeats: int) -> dict:
-    """The two commands take turns, so that a slow minute of the machine meets both."""
-    commands = snapshot(path), [sys.executable, "-c", code, path]
-    rounds = [[run(command, path.parent) for command in commands] for _ in range(repeats)]
-    ours, plain = map(best_of, zip(*rounds, strict=True))
+    ours, plain = measured([snapshot(path), [sys.executable, "-c", code, path]], path.parent, repeats)
     size_mb = path.stat().st_size / 1e6
     return {
         "file MB": size_mb,
@@ -159,7 +172,7 @@ def ranks(arguments: argparse.Namespace, folder: Path) -> list[dict]:
         (job := folder / f"job{count}").mkdir()
         for rank in range(count):
             repeat(arguments.traces[0], job / f"rank{rank}.json.gz", 1, (rank, count))
-        ours = best(snapshot(job), folder, arguments.repeats)
+        (ours,) = measured([snapshot(job)], folder, arguments.repeats)
         first = first or (ours.seconds / count, ours.peak_mb)
         rows.append(
             {
@@ -177,7 +190,7 @@ def ranks(arguments: argparse.Namespace, folder: Path) -> list[dict]:
 def small(arguments: argparse.Namespace, folder: Path) -> list[dict]:
     base, new = (trace.resolve() for trace in arguments.traces)
     for trace, name in ((base, "base.json"), (new, "new.json")):
-        run([*TRACEDIFF, "snapshot", trace, "-o", name], folder)
+        finish(start([*TRACEDIFF, "snapshot", trace, "-o", name], folder))
     compare = [*TRACEDIFF, "compare", "base.json", "new.json"]
     reports = [
         word for kind in ("json", "md", "xlsx", "html", "xml", "csv") for word in ("-o", f"diff.{kind}")
@@ -193,12 +206,12 @@ def small(arguments: argparse.Namespace, folder: Path) -> list[dict]:
         "compare, terminal": compare,
         "compare, every report": compare + reports,
     }
-    seconds = {
-        name: best(command, folder, 3 * arguments.repeats).seconds for name, command in commands.items()
-    }
+    if arguments.against:
+        commands["compare on traces, by the other program"] = [arguments.against, "compare", base, new]
+    seconds = fastest(list(commands.values()), folder, 3 * arguments.repeats)
     return [
-        {"command": name, "s": s, "times the first": s / next(iter(seconds.values()))}
-        for name, s in seconds.items()
+        {"command": name, "s": s, "times the first": s / seconds[0]}
+        for name, s in zip(commands, seconds, strict=True)
     ]
 
 
@@ -211,6 +224,7 @@ if __name__ == "__main__":
     parser.add_argument("--times", type=int, help="that an export or a table is repeated")
     parser.add_argument("--ranks", type=int, default=64)
     parser.add_argument("--repeats", type=int, default=3, help="the fastest counts")
+    parser.add_argument("--against", type=Path, help="for `small`: the tracediff program of another version")
     parsed = parser.parse_args()
     # As an installed package is. Under PYTHONDONTWRITEBYTECODE a checkout would be compiled at every start.
     compileall.compile_dir(Path(__file__).parent.parent / "tracediff", quiet=1)

@@ -11,7 +11,7 @@ from tests.builder import transformer
 from tests.readers.built import write
 from tracediff.base.errors import FileError
 from tracediff.readers import source
-from tracediff.readers.chrome import scanner
+from tracediff.readers.chrome import scanner, schedule
 from tracediff.readers.chrome.events import Event
 from tracediff.snapshot.store import to_text
 
@@ -65,7 +65,7 @@ def cut_anyhow(monkeypatch):
 
     def pick(chance):
         monkeypatch.setattr(source, "BLOCK_BYTES", chance.choice([5, 17, 64, 300, 2000, 1 << 20]))
-        monkeypatch.setattr(scanner, "SERIAL_BLOCKS", 1)
+        monkeypatch.setattr(schedule, "SERIAL_BLOCKS", 1)
         return chance.choice([1, 1, 1, 2, 3])
 
     return pick

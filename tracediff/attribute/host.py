@@ -134,7 +134,9 @@ def doing_at(events: HostEvents, thread: Ints, time_ns: Ints, table: Interner) -
 
 def outermost(parent: Ints, wanted: Mask) -> Ints:
     """Each node's farthest wanted ancestor, itself included."""
-    return nearest(parent, wanted & (pick(nearest(parent, wanted), parent) < 0))
+    closest = nearest(parent, wanted)
+    is_inner = wanted & (pick(closest, parent) >= 0)
+    return nearest(parent, wanted & ~is_inner) if is_inner.any() else closest
 
 
 def _cut_at(cuts: Ints, start_ns: Ints, end_ns: Ints) -> tuple[Ints, Ints, Ints]:

@@ -6,7 +6,17 @@ from tracediff.attribute.spans import Spans
 from tracediff.attribute.work import Site, Work, check_depth, name_mask, ranges_of, renamed
 from tracediff.kernels.cost import is_matrix_op, op_cost
 from tracediff.kernels.names import op_name
-from tracediff.trace.arrays import chains, constant, depths, group, nearest, pick, with_ancestors, with_rows
+from tracediff.trace.arrays import (
+    chains,
+    constant,
+    depths,
+    distinct,
+    group,
+    nearest,
+    no_rows,
+    pick,
+    with_ancestors,
+)
 from tracediff.trace.columns import Ints, Mask, RangeKind
 from tracediff.trace.frames import is_user_frame, source_line
 from tracediff.trace.operands import Operands
@@ -95,7 +105,11 @@ def assign_sources(work: Work) -> Spans:
 def sources_at(work: Work, frames: Spans, thread: Ints, time_ns: Ints) -> Ints:
     """The innermost frame at each moment, as its number in `work.sources`, or -1."""
     frame = frames.enclosing(thread, time_ns)
-    rows = np.flatnonzero(frame >= 0)
-    line, lines = renamed(work.trace.names, frames.ranges.name[frame[rows]], source_line)
-    sources = np.array([work.sources[text] for text in lines], dtype=np.int32)
-    return with_rows(constant(len(frame)), rows, sources.take(line))
+    used = distinct(frame)
+    used = used[used >= 0]
+    if not len(used):
+        return constant(len(frame))
+    line, lines = renamed(work.trace.names, frames.ranges.name[used], source_line)
+    source = no_rows(len(frames))
+    source[used] = np.array([work.sources[text] for text in lines])[line]
+    return pick(source, frame)

@@ -11,7 +11,7 @@ from pathlib import Path
 from tracediff.base.errors import FileError
 from tracediff.base.files import text_encoding, unreadable
 
-BLOCK_BYTES = 2 << 20
+BLOCK_BYTES = 1 << 20
 HEAD_BYTES = 1 << 16
 # Real traces are up to 10 GB and inflate 10 to 30 times; a gzip bomb inflates 1,000 times.
 MAX_BYTES = 500 << 30

@@ -167,6 +167,8 @@ def members(groups: Ints) -> Iterator[tuple[int, Ints]]:
 
 def nearest(parent: Ints, wanted: Mask) -> Ints:
     """Each node's closest wanted ancestor, itself included."""
+    if not wanted.any():
+        return np.full(len(parent), -1)
     closest = np.where(wanted, np.arange(len(parent)), parent)
     active = np.flatnonzero(closest >= 0)
     while len(active := active[~wanted[closest[active]]]):

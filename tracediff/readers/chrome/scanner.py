@@ -6,14 +6,12 @@ result is the same for any block size and any number of workers.
 """
 
 import json
-import mmap
 import re
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache, partial
-from itertools import chain, islice
+from itertools import chain
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -21,7 +19,6 @@ import numpy as np
 from tracediff.base.errors import FileError, NotATraceError
 from tracediff.base.terms import Notice
 from tracediff.base.units import counted
-from tracediff.base.workers import CAN_FORK, process_pool
 from tracediff.readers.chrome.events import (
     ANY_BOUNDARY,
     LIKELY_BOUNDARY,
@@ -31,6 +28,7 @@ from tracediff.readers.chrome.events import (
     decode_block,
 )
 from tracediff.readers.chrome.repair import MAX_MENDED_BYTES, decode_mending, open_brackets
+from tracediff.readers.chrome.schedule import schedule
 from tracediff.readers.source import Source, TruncatedError
 
 T = TypeVar("T")
@@ -40,15 +38,11 @@ Work = Callable[[], tuple[T, Decoded]]
 # The largest real events are under 1 MB, and so is the metadata of a job with thousands of ranks.
 MAX_EVENT_BYTES = 16 << 20
 MAX_METADATA_BYTES = 16 << 20
-SERIAL_BLOCKS = 8  # a file of no more blocks is done before workers would have started
-_SLOT_BYTES = 3 << 20
-_SLOTS_PER_JOB = 3
 _LARGEST_KEPT_BYTES = 31 << 20  # glibc ignores pieces of 32 MB
 _MAX_NESTED_KEYS = 16
 _NOT_A_PROFILER = "pass the profiler's own file"
 
 _ARRAY_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
-_rings: dict[int, mmap.mmap] = {}  # forked workers find the shared blocks here
 
 
 @dataclass
@@ -78,14 +72,10 @@ def _keep_freed_memory() -> None:
     np.empty(_LARGEST_KEPT_BYTES, dtype=np.int8)
 
 
-def _work(block: bytes, final: bool, reduce: Reduce[T]) -> tuple[T, Decoded]:
+def _work(reduce: Reduce[T], block: bytes, *, final: bool = False) -> tuple[T, Decoded]:
     decoded = decode_block(block, final=final)
     part, decoded.events = reduce(decoded.events), []
     return part, decoded
-
-
-def _work_shared(ring: int, start: int, size: int, reduce: Reduce[T]) -> tuple[T, Decoded]:
-    return _work(_rings[ring][start : start + size], False, reduce)
 
 
 def _last_cut(chunk: bytes) -> int:
@@ -132,9 +122,10 @@ class _Scanner(Generic[T]):
         chunks = self._chunks()
         head, first = self._find_array(chunks)
         with ExitStack() as stack:
-            for block, work in self._schedule(self._blocks(chain([first], chunks)), stack):
-                self._take(block, work)
-        self._take(bytes(self.tail), None)
+            blocks = self._blocks(chain([first], chunks))
+            for text, work in schedule(blocks, partial(_work, self.reduce), self.source.jobs, stack):
+                self._take(text, work)
+        self._take(lambda: bytes(self.tail), None)
         if not self.total.ended:
             self._damaged("the JSON is truncated among its events")
         self._report(mended_metadata=self._read_metadata(head))
@@ -154,6 +145,10 @@ class _Scanner(Generic[T]):
     def _too_long(self, what: str, limit: int) -> FileError:
         cause = f"{what} is over {limit >> 20} MB, more than profilers write"
         return self.source.error(cause, _NOT_A_PROFILER)
+
+    def _refuse_overlong_event(self, block: bytes) -> None:
+        if _holds_overlong_event(block):
+            raise self._too_long("one event or value", MAX_EVENT_BYTES)
 
     def _find_array(self, chunks: Iterator[bytes]) -> tuple[bytes, bytes]:
         """The text up to and with the event array's opening bracket, and what has been read past it."""
@@ -188,51 +183,28 @@ class _Scanner(Generic[T]):
     def _blocks(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         for chunk in chunks:
             if cut := _last_cut(chunk):
-                yield b"".join((self.tail, memoryview(chunk)[:cut]))
+                block = b"".join((self.tail, memoryview(chunk)[:cut]))
+                self._refuse_overlong_event(block)
+                yield block
                 self.tail.clear()
             self.tail += chunk[cut:]
             if len(self.tail) > MAX_EVENT_BYTES:
                 raise self._too_long("one event or value", MAX_EVENT_BYTES)
 
-    def _schedule(self, blocks: Iterator[bytes], stack: ExitStack) -> Iterator[tuple[bytes, Work[T]]]:
-        """Each block in order, with a function that gives its result."""
-        early = deque(islice(blocks, SERIAL_BLOCKS + 1 if self.source.jobs > 1 and CAN_FORK else 0))
-        parallel = len(early) > SERIAL_BLOCKS
-        blocks = chain((early.popleft() for _ in range(len(early))), blocks)
-        if not parallel:
-            yield from ((block, partial(_work, block, False, self.reduce)) for block in blocks)
-            return
-        slots = _SLOTS_PER_JOB * self.source.jobs
-        ring = _rings[id(self)] = stack.enter_context(mmap.mmap(-1, slots * _SLOT_BYTES))
-        stack.callback(_rings.pop, id(self))
-        pool = stack.enter_context(process_pool(self.source.jobs, tasks_each=_SLOTS_PER_JOB))
-        waiting: deque[tuple[bytes, Work[T]]] = deque()
-        for number, block in enumerate(blocks):
-            if len(waiting) == slots:
-                yield waiting.popleft()
-            if len(block) > _SLOT_BYTES:
-                waiting.append((block, partial(_work, block, False, self.reduce)))
-                continue
-            start = number % slots * _SLOT_BYTES
-            ring[start : start + len(block)] = block
-            task = pool.submit(_work_shared, id(self), start, len(block), self.reduce)
-            waiting.append((block, task.result))
-        yield from waiting
-
-    def _take(self, block: bytes, work: Work[T] | None) -> None:
+    def _take(self, text: Callable[[], bytes], work: Work[T] | None) -> None:
         """Fold in the next block. The final one comes without `work`."""
         total = self.total
         if total.ended:
-            total.rest += block
+            total.rest += text()
             if len(total.rest) > MAX_METADATA_BYTES:
                 raise self._too_long("the text after the events", MAX_METADATA_BYTES)
             return
-        if _holds_overlong_event(total.rest + block):
-            raise self._too_long("one event or value", MAX_EVENT_BYTES)
         if work and not total.rest:
             part, decoded = work()
         else:
-            part, decoded = _work(total.rest + block, work is None, self.reduce)
+            block = total.rest + text()
+            self._refuse_overlong_event(block)
+            part, decoded = _work(self.reduce, block, final=work is None)
         if len(decoded.rest) > MAX_EVENT_BYTES:
             raise self._too_long("one event or value", MAX_EVENT_BYTES)
         total.rest, total.ended = decoded.rest, decoded.ended
