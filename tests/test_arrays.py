@@ -58,6 +58,13 @@ def test_a_constant_column_is_copied_only_to_be_changed():
     assert column.tolist() == [-1, -1, -1]
 
 
+@pytest.mark.parametrize("size", [0, 1, 2, 50])
+def test_tied_rows_are_sorted_by_further_keys_and_then_stay_in_order(size):
+    keys = np.random.default_rng(size).integers(0, 3, (4, size))
+    order = arrays.sorted_rows(list(keys[:2]), lambda tied: list(keys[2:, tied]))
+    assert order.tolist() == sorted(range(size), key=lambda row: keys[:, row].tolist())
+
+
 def test_only_values_that_fit_are_narrowed():
     for values, dtype in (([-(1 << 31), (1 << 31) - 1], np.int32), ([0, 1 << 31], np.int64)):
         narrowed = arrays.narrow(np.array(values, dtype=np.int64))

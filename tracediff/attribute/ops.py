@@ -31,7 +31,7 @@ def assign_ops(work: Work, ops: Spans, innermost: Ints) -> None:
     work.ops, work.innermost_op = ops, innermost
     name, names = renamed(work.trace.names, ops.ranges.name, op_name)
     launching = with_ancestors(ops.parent, innermost)
-    check_depth(depths(ops.parent)[launching], "ops")
+    check_depth(depths(ops.parent, np.flatnonzero(launching)), "ops")
     has_flops = _with_flops(work, ops, name, names, launching, innermost)
     superseded = with_ancestors(ops.parent, ops.parent[has_flops])
     rows = np.flatnonzero(innermost >= 0)

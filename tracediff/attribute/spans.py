@@ -4,17 +4,19 @@ from functools import cached_property
 
 import numpy as np
 
-from tracediff.trace.arrays import constant, members, no_rows, pick, run_starts
+from tracediff.trace.arrays import constant, members, no_rows, pick, run_starts, sorted_rows
 from tracediff.trace.columns import HostRanges, Ints
+
+_NEVER = np.iinfo(np.int64).max
 
 
 class Spans:
     """`ranges` sorted so that an outer range comes before those inside it. Results index `self.ranges`."""
 
     def __init__(self, ranges: HostRanges) -> None:
-        order = np.lexsort((ranges.start_ns, ranges.thread))
-        if not np.diff(ranges.start_ns[order]).all():
-            order = np.lexsort((ranges.order, -ranges.duration_ns, ranges.start_ns, ranges.thread))
+        order = sorted_rows(
+            (ranges.thread, ranges.start_ns), lambda tied: (-ranges.duration_ns[tied], ranges.order[tied])
+        )
         self.ranges = ranges.take(order)
         self.end_ns: Ints = self.ranges.start_ns + self.ranges.duration_ns
         firsts = run_starts(self.ranges.thread)
@@ -29,11 +31,11 @@ class Spans:
 
     def _find_outlasting(self) -> Ints:
         """For each range, the last earlier one on its thread that ends no sooner."""
-        found = self._previous.copy()
-        active = np.flatnonzero(found >= 0)
-        while len(active := active[self.end_ns[found[active]] < self.end_ns[active]]):
-            found[active] = found[found[active]]
-            active = active[found[active] >= 0]
+        found, end_ns = self._previous.copy(), np.append(self.end_ns, _NEVER)  # the last is that of -1
+        active = np.flatnonzero(end_ns[found] < self.end_ns)
+        while len(active):
+            found[active] = further = found[found[active]]
+            active = active[np.flatnonzero(end_ns[further] < end_ns[active])]
         return found
 
     def _open_at(self, last_started: Ints, time_ns: Ints) -> Ints:

@@ -11,7 +11,7 @@ from tracediff.attribute.spans import Spans
 from tracediff.base.errors import TracediffError
 from tracediff.base.terms import Lengths, Notice, Phase
 from tracediff.kernels.names import stable_name
-from tracediff.trace.arrays import constant, lowest, narrow, no_rows, pick, with_rows
+from tracediff.trace.arrays import constant, lowest, narrow, no_rows, pick, sorted_rows, with_rows
 from tracediff.trace.columns import (
     DeviceEvents,
     HostRanges,
@@ -150,9 +150,8 @@ class Work:
         kernel, self.kernels = renamed(trace.names, events.name, str if on_cpu else stable_name)
         launch_ns = pick(launch_times(trace), events.launch, 0)
         if not (events.start_ns[1:] > events.start_ns[:-1]).all():
-            order = np.argsort(events.start_ns, kind="stable")
-            if not np.diff(events.start_ns[order]).all():
-                order = np.lexsort((kernel, events.duration_ns, events.stream, launch_ns, events.start_ns))
+            further = (launch_ns, events.stream, events.duration_ns, kernel)
+            order = sorted_rows([events.start_ns], lambda tied: [key[tied] for key in further])
             events.take_in_place(order)
             kernel, launch_ns = kernel[order], launch_ns[order]
         self.events, self.kernel, self.launch_ns = events, kernel, launch_ns

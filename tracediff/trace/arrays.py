@@ -1,6 +1,6 @@
 """Grouping and tree walks over integer columns. A tree is an array of parents, -1 at a root."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -151,11 +151,25 @@ def _reduced(operation: np.ufunc, empty: int, groups: Ints, values: Ints | Mask,
 
 def run_starts(*columns: Ints) -> Ints:
     """Where each run of equal rows begins."""
+    return np.flatnonzero(_begins_run(columns))
+
+
+def _begins_run(columns: Sequence[Ints]) -> Mask:
     begins = np.zeros(len(columns[0]), dtype=bool)
     begins[:1] = True
     for column in columns:
         begins[1:] |= column[1:] != column[:-1]
-    return np.flatnonzero(begins)
+    return begins
+
+
+def sorted_rows(keys: Sequence[Ints], on_ties: Callable[[Ints], Sequence[Ints]]) -> Ints:
+    """The rows in order of the keys, the weightiest first. `on_ties` gives further keys for tied rows."""
+    order = np.lexsort(keys[::-1])
+    begins = _begins_run([key[order] for key in keys])
+    places = np.flatnonzero(~(begins & np.roll(begins, -1)))
+    tied = order[places]
+    order[places] = tied[np.lexsort([*on_ties(tied)[::-1], np.cumsum(begins[places])])]
+    return order
 
 
 def members(groups: Ints) -> Iterator[tuple[int, Ints]]:
@@ -187,7 +201,12 @@ def with_ancestors(parent: Ints, nodes: Ints) -> Mask:
     return marked
 
 
-def depths(parent: Ints) -> Ints:
+def depths(parent: Ints, nodes: Ints | None = None) -> Ints:
+    """Of all nodes, or of `nodes`, which hold their own ancestors."""
+    if nodes is not None:
+        place = no_rows(len(parent) + 1)
+        place[nodes] = np.arange(len(nodes))
+        parent = place[parent[nodes]].astype(np.intp)
     depth, above = (parent >= 0).astype(np.int64), parent.copy()
     while len(active := np.flatnonzero(above >= 0)):
         depth[active], above[active] = depth[active] + depth[above[active]], above[above[active]]
@@ -199,7 +218,7 @@ def chains(parent: Ints, label: Ints, wanted: Mask) -> tuple[Ints, list[tuple[in
     chain = np.full(len(parent), -1)
     table: list[tuple[int, ...]] = []
     nodes = np.flatnonzero(wanted)
-    for depth, rows in members(depths(parent)[nodes]):
+    for depth, rows in members(depths(parent, nodes)):
         level = nodes[rows]
         above = chain[parent[level]] if depth else np.full(len(level), -1)
         number, first = group(above, label[level])
