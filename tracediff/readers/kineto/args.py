@@ -2,14 +2,18 @@
 
 from collections.abc import Sequence
 from functools import cache
+from itertools import compress
+from operator import ne
 from types import GenericAlias
 from typing import Any
 
 import msgspec
+import numpy as np
 from msgspec import Raw
 
 from tracediff.readers.chrome.events import NULL, Args, Event, decode_args
 from tracediff.readers.chrome.repair import UNDECODABLE
+from tracediff.trace.columns import Ints
 
 CPU = 0  # PyTorch's device type
 encode = msgspec.json.Encoder().encode  # joins raw JSON faster than `bytes.join`
@@ -71,8 +75,20 @@ def _list_decoder(shape: type) -> Any:
 
 
 def args_of(events: Sequence[Event], shape: type[Args]) -> list[Args]:
+    return _decoded([e.args for e in events], shape)
+
+
+def runs_of_args(events: Sequence[Event], shape: type[Args]) -> tuple[list[Args], Ints]:
+    """Once for each run of events with the same arguments, and the runs' lengths."""
+    texts = [e.args for e in events]
+    begins = bytes([True, *map(ne, texts[1:], texts)])
+    starts = np.flatnonzero(np.frombuffer(begins, dtype=bool))
+    return _decoded(list(compress(texts, begins)), shape), np.diff(starts, append=len(texts))
+
+
+def _decoded(texts: list[Raw], shape: type[Args]) -> list[Args]:
     try:
-        decoded: list[Args] = _list_decoder(shape).decode(encode([e.args for e in events]))
+        decoded: list[Args] = _list_decoder(shape).decode(encode(texts))
     except UNDECODABLE:
-        return [decode_args(event.args, shape) for event in events]
+        return [decode_args(text, shape) for text in texts]
     return decoded

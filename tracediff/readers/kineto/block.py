@@ -37,6 +37,7 @@ from tracediff.readers.kineto.args import (
     OpArgs,
     args_of,
     encode,
+    runs_of_args,
 )
 from tracediff.readers.kineto.remembered import REMEMBERED, Remembered, split_by_name
 from tracediff.trace.activity import PYTHON_GC
@@ -251,19 +252,24 @@ def _add_memory(block: Block, events: list[Event]) -> None:
 
 
 def _add_device_events(block: Block, events: list[Event], role: str) -> None:
-    args = args_of(events, DeviceArgs)
-    table = block.tables["events", role] = {
-        **_spans(block, events, nanoseconds),
-        "role": np.full(len(events), ROLES.index(role), dtype=np.int8),
+    args, lengths = runs_of_args(events, DeviceArgs)  # on AMD, all kernels of a graph replay have the same
+    columns = {
         "correlation": integers([a.correlation for a in args]),
         "device": _low_bits([a.device for a in args]),
         "stream": _low_bits([a.stream for a in args]),
         "external": _low_bits([a.external for a in args]),
     }
     if role == "kernel":
-        table["blocks"] = integers(_BLOCKS.of([b"null" if a.grid is NULL else encode(a.grid) for a in args]))
+        columns["blocks"] = integers(
+            _BLOCKS.of([b"null" if a.grid is NULL else encode(a.grid) for a in args])
+        )
     else:
-        table["size_bytes"] = integers([a.size for a in args])
+        columns["size_bytes"] = integers([a.size for a in args])
+    block.tables["events", role] = {
+        **_spans(block, events, nanoseconds),
+        "role": np.full(len(events), ROLES.index(role), dtype=np.int8),
+        **{key: np.repeat(column, lengths) for key, column in columns.items()},
+    }
 
 
 def _add_others(block: Block, events: list[Event]) -> None:
