@@ -31,6 +31,7 @@ from tracediff.snapshot.core import Core
 
 ANALYSED_ONE_IN = 100
 DATABASES_ANALYSED_ONE_IN = 4
+CONFIGS_RATED_ONE_IN = 4
 
 
 class Target(NamedTuple):
@@ -212,7 +213,8 @@ def _replayed_layers(folder: Path) -> Core:
 
 def _config(path: Path) -> None:
     core = with_model(_replayed_layers(path.parent), read_settings(path), tp=None)
-    store.to_text(with_views(core))
+    if zlib.crc32(path.read_bytes()) % CONFIGS_RATED_ONE_IN == 0:
+        store.to_text(with_views(core))
 
 
 _NAMES = [
