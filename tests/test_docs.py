@@ -12,7 +12,7 @@ import typer
 from tests.command import ROOT, cli
 from tests.readme import command_blocks
 from tests.test_surface import command_lines
-from tracediff.cli.main import application
+from tracediff.cli.application import application
 
 PAGES = [ROOT / "README.md", ROOT / "baselines/README.md", *sorted(ROOT.glob("docs/*.md"))]
 CODE_BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.M | re.S)

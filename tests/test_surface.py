@@ -11,7 +11,7 @@ import yaml
 import tracediff
 from tests.command import ROOT
 from tests.golden.scenes import SCENES, play, write_inputs
-from tracediff.cli.main import application
+from tracediff.cli.application import application
 from tracediff.integrations import pytest_plugin
 from tracediff.integrations.pytest_gate import TraceGate
 

@@ -135,12 +135,16 @@ class Pool:
             theirs.close()
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
-    def stop(self) -> None:
-        deadline = time.monotonic() + _GRACE_S
+    def dismiss(self) -> None:
+        """Tell the workers to end, without waiting for them."""
         for pipe, pid in self._pids.items():
             pipe.close()
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGTERM)
+
+    def stop(self) -> None:
+        deadline = time.monotonic() + _GRACE_S
+        self.dismiss()
         for pid in self._pids.values():
             with suppress(ChildProcessError):  # a host program may ignore SIGCHLD
                 while not os.waitpid(pid, os.WNOHANG)[0]:

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from tracediff.cli.main import guarded
+from tracediff.cli.exits import guarded
 from tracediff.cli.output import emit
 
 

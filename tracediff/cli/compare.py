@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from tracediff.base.errors import UsageError
 from tracediff.cli.options import (
@@ -19,7 +19,7 @@ from tracediff.cli.options import (
     with_read_options,
     with_settings,
 )
-from tracediff.loading.ahead import reading_ahead
+from tracediff.loading.ahead import Ahead
 from tracediff.loading.inputs import stem
 from tracediff.loading.options import ReadOptions
 from tracediff.project.policy import Policy
@@ -29,6 +29,7 @@ from tracediff.snapshot.tables import Detail
 @with_read_options
 @with_settings
 def command(
+    context: Context,
     base: Annotated[
         Path, Argument(metavar="BASE", help="A trace, a snapshot, or a folder of ranks or runs.")
     ],
@@ -63,11 +64,12 @@ def command(
     if len(new) > 1 and (module or instance):
         raise UsageError(f"--module and --instance take two sides, and {len(paths)} were given")
     read = replace(read, detail=Detail.of(module or (), instance))
-    with reading_ahead(paths, read) as ahead:
-        from tracediff.cli.sides import Sides, compare_several, compare_two  # while the traces are read
+    ahead: Ahead = context.obj
+    ahead.start(paths, read)
+    from tracediff.cli.sides import Sides, compare_several, compare_two  # while the traces are read
 
-        compare = compare_two if len(new) == 1 else compare_several
-        return compare(Sides(paths, labels, read, ahead), policy, output, top, brief=not everything)
+    compare = compare_two if len(new) == 1 else compare_several
+    return compare(Sides(paths, labels, read, ahead), policy, output, top, brief=not everything)
 
 
 def _side_names(paths: list[Path], given: str | None) -> list[str]:

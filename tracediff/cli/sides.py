@@ -25,7 +25,8 @@ class Sides(NamedTuple):
     ahead: Ahead
 
     def load(self) -> list[Core]:
-        self.ahead.meanwhile(_prepare)
+        if self.ahead.is_reading:
+            _prepare()
         return [api.read(path, self.options, Reading(), self.ahead) for path in self.paths]
 
 

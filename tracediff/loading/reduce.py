@@ -14,6 +14,7 @@ from tracediff.readers.source import Source, TruncatedError
 from tracediff.snapshot import store
 from tracediff.snapshot.core import Core
 from tracediff.snapshot.edit import only_phases
+from tracediff.snapshot.recognition import is_snapshot
 
 MAX_SNAPSHOT_BYTES = 512 << 20
 
@@ -37,7 +38,7 @@ def reduce_file(
     source = Source(file.path, file.label, jobs, options.salvage, options.model, on_progress)
     try:
         with collector_paused():
-            if store.is_snapshot(source.head):
+            if is_snapshot(source.head):
                 return [_load(source, options)]
             from tracediff.loading.traces import reduce_traces  # numpy and the readers are slow to import
 

@@ -11,6 +11,7 @@ from tracediff.loading.reduce import collector_paused, read_document
 from tracediff.readers.registry import read
 from tracediff.readers.source import Source
 from tracediff.snapshot import store
+from tracediff.snapshot.recognition import is_snapshot
 from tracediff.trace.columns import Trace
 
 _TRACE_KEY = re.compile(rb'"(traceEvents|schemaVersion|deviceProperties|rocprofiler-sdk-tool|ph)"\s*:')
@@ -24,7 +25,7 @@ def read_traces(path: Path, *, salvage: bool = False, model: str | None = None) 
         if file.path.is_fifo() or str(file.path) == "-":
             raise source.error("is a pipe, which this command cannot read", "save it to a file first")
         with file.passed_over_if_no_trace():
-            if store.is_snapshot(source.head):
+            if is_snapshot(source.head):
                 raise NotATraceError(file.label, "is a snapshot, which keeps too little", "give its trace")
             with collector_paused():
                 traces += read(source)
@@ -39,6 +40,6 @@ def read_plain_json(path: Path) -> Any:
         return None
     source = Source(path, str(path))
     head = source.head
-    if not head.lstrip().startswith((b"{", b"[")) or store.is_snapshot(head) or _TRACE_KEY.search(head):
+    if not head.lstrip().startswith((b"{", b"[")) or is_snapshot(head) or _TRACE_KEY.search(head):
         return None
     return store.parse_json(read_document(source), source.label)

@@ -9,7 +9,8 @@ from msgspec import Raw
 
 from tracediff.readers.chrome.events import NULL, Event
 from tracediff.readers.chrome.numbers import BAD_TIME, exact_ns
-from tracediff.readers.kineto.block import Block, Table, reduce_block
+from tracediff.readers.kineto.block import Block, Table
+from tracediff.readers.kineto.reducing import reduce_block
 from tracediff.readers.source import OtherFormat
 from tracediff.trace.columns import Flows, Interner, Ints, from_rows
 

@@ -9,11 +9,12 @@ from tracediff.base.errors import FileError, NotATraceError
 from tracediff.base.units import listed
 from tracediff.readers.chrome.numbers import BAD_TIME
 from tracediff.readers.chrome.scanner import Scan, scan
-from tracediff.readers.kineto.block import Block, Table, keep_rows, reduce_block, rows_of
+from tracediff.readers.kineto.block import Block, Table, keep_rows, rows_of
 from tracediff.readers.kineto.collector import Collector
 from tracediff.readers.kineto.host_times import close_open_ranges, drop_mistimed
 from tracediff.readers.kineto.linking import link
 from tracediff.readers.kineto.metadata import LazyOperands, describe
+from tracediff.readers.kineto.reducing import reduce_block
 from tracediff.readers.source import Source
 from tracediff.trace.columns import Ints, MemoryEvents, RangeKind, Trace
 
