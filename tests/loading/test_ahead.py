@@ -69,6 +69,11 @@ def test_a_large_trace_is_not(folder, monkeypatch):
         assert not reader.is_reading
 
 
+def test_the_worker_is_forked_before_the_slow_imports():
+    code = "import sys, tracediff.cli.main; print({'numpy', 'pydantic', 'typer'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "set()\n"
+
+
 @pytest.fixture
 def stalled(folder):
     """The command, and its two workers, which wait before they read."""

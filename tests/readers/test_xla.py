@@ -226,6 +226,18 @@ def test_a_profile_that_lost_events_cannot_pass(tmp_path, monkeypatch):
         assert (trace.salvaged, codes(trace)) == (True, ["events_dropped"])
 
 
+@BOTH
+def test_a_gpu_that_only_copies_is_no_rank(tmp_path, form):
+    space = Space()
+    for number, began in enumerate(range(100, 1100, 250)):
+        space.host("train", began, 250, step_num=number)
+        space.kernel("MemcpyP2P", began + 1, began + 5, 30, gpu=0)
+        space.kernel("sm90_gemm", began + 3, began + 40, 200, gpu=1)
+    snapshot = tracediff.load(space.write(tmp_path)[form])
+    (series,) = (series for lane in snapshot.lanes for series in lane.series)
+    assert series.device_us == [230] * 4
+
+
 def test_a_device_that_lost_its_name_does_not_vanish_unseen(tmp_path):
     trace = one(write(tmp_path / "t.json", training(gpus=2).viewer().replace(b"/device:GPU:1", b"")))
     assert (trace.salvaged, codes(trace)) == (True, ["events_dropped"])

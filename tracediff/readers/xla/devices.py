@@ -13,7 +13,7 @@ from tracediff.readers.nsys.tables import copy_name
 from tracediff.readers.rocprof.process import kernel_role
 from tracediff.readers.xla.profile import Events, Label, Profile
 from tracediff.readers.xla.scopes import origin_of, without_counter
-from tracediff.trace.arrays import members
+from tracediff.trace.arrays import among, distinct, members
 from tracediff.trace.columns import DeviceEvents, Interner, Ints
 
 GPU_PLANE = re.compile(r"/device:GPU:(\d{1,9})")
@@ -35,13 +35,13 @@ def on_gpus(profile: Profile, ran: Events, names: Interner, operands: Interner) 
     # A graph's span is left out if its kernels are there too.
     kept = (graph < 0) | ~np.isin(ran.correlation_id, ran.correlation_id[graph < 0])
     ran, graph = ran.take(kept), graph[kept]
-    planes = [GPU_PLANE.search(line.plane) for line in profile.lines]
+    roles = profile.of_labels(ran, _role)
     return columns.device_events(
         ran.start_ns,
         ran.duration_ns,
         profile.named(ran, names, _kernel_name),
-        role=profile.of_labels(ran, _role),
-        device=numbers(int(plane[1]) if plane else 0 for plane in planes)[ran.line],
+        role=roles,
+        device=_devices(profile, ran, roles),
         stream=_streams(profile, ran),
         launch=ran.correlation_id,
         size_bytes=profile.of_labels(ran, _size_bytes),
@@ -51,6 +51,14 @@ def on_gpus(profile: Profile, ran: Events, names: Interner, operands: Interner) 
         op_call=_op_calls(profile, ran),
         **_origins(profile, ran, names, operands),
     )
+
+
+def _devices(profile: Profile, ran: Events, roles: Ints) -> Ints:
+    """A GPU that only copies holds data for the others, so its copies count as the first other one's."""
+    planes = [GPU_PLANE.search(line.plane) for line in profile.lines]
+    device = numbers(int(plane[1]) if plane else 0 for plane in planes)[ran.line]
+    computing = distinct(device[(roles != role("copy")) & (roles != role("fill"))])
+    return np.where(among(device, computing), device, computing[0]) if len(computing) else device
 
 
 def _streams(profile: Profile, ran: Events) -> Ints:
