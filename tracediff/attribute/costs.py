@@ -28,6 +28,12 @@ class _Calls(NamedTuple):
     kernels: Ints  # equal for calls with the same kernels
     is_single: Mask  # it has one event
 
+    def events_of(self, calls: Ints) -> dict[int, Ints]:
+        is_wanted = np.zeros(len(self.lead), dtype=bool)
+        is_wanted[calls] = True
+        events = np.flatnonzero(is_wanted.take(self.of_event))
+        return {call: events[rows] for call, rows in members(self.of_event[events])}
+
 
 def price(work: Work) -> Priced:
     calls, sites = _calls(work), list(work.sites)
@@ -39,10 +45,8 @@ def price(work: Work) -> Priced:
     length = with_rows(constant(len(own_site)), needing, lengths_of_event[calls.lead[needing]])
     columns = (own_site, calls.kernels, length, _copied_bytes(work, calls))
     number, distinct = group(*columns)
-    number, is_example = narrow(number), np.zeros(len(number), dtype=bool)
-    is_example[distinct] = True
-    examples, cost_of_event = np.flatnonzero(is_example.take(calls.of_event)), number.take(calls.of_event)
-    launched = {example: examples[rows] for example, rows in members(calls.of_event[examples])}
+    number = narrow(number)
+    cost_of_event, launched = number.take(calls.of_event), calls.events_of(distinct)
     total_ns = sums(cost_of_event, work.events.duration_ns, len(distinct))
     mean_ns = total_ns / np.bincount(number, minlength=len(distinct))
     peaks = find_peaks(work.trace.device_name, work.trace.compute_units, memory_gib=work.trace.memory_gib)

@@ -44,7 +44,7 @@ class Jobs:
             self._forward(np.flatnonzero(inside & (work.direction == 0)), layer)
             self._backward(np.flatnonzero(inside & (work.direction > 0)))
         self.table: list[Job] = list(self._ids)
-        del self._distinct  # as long as the events
+        del self._distinct  # it takes four bytes an event, and has served its purpose
 
     def _is(self, by_distinct: Mask) -> Mask:
         return by_distinct.take(self._distinct)

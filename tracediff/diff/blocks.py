@@ -5,6 +5,7 @@ from difflib import SequenceMatcher
 from itertools import product, zip_longest
 from typing import NamedTuple
 
+from tracediff.base.module_paths import is_within, type_of
 from tracediff.diff.model import BlockChange, Cause, ItemPair, Match, VariantChange, change, job_fields
 from tracediff.diff.modules import Alignment
 from tracediff.diff.roles import Roles
@@ -12,7 +13,6 @@ from tracediff.diff.samples import KindPair, Steps
 from tracediff.kernels.categories import may_do_dense_matrix_work
 from tracediff.query.groups import group_sides
 from tracediff.query.modules import layer_times_us
-from tracediff.query.tree import is_within, type_of
 from tracediff.query.variants import describe, layer_name, layer_names, letter
 from tracediff.snapshot.core import Core
 from tracediff.snapshot.tables import Block, Detail, Item, Sequence

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tracediff.base.module_paths import type_of
 from tracediff.base.terms import HOST_REASONS
 from tracediff.diff.breakdown import Breakdown, Calls, Idle, Spot
 from tracediff.diff.new_code import DOUBLED, NewCode
-from tracediff.query.tree import type_of
 from tracediff.snapshot import metrics
 from tracediff.snapshot.tables import COLLECTIONS
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
+from tracediff.base.module_paths import type_of
 from tracediff.diff.model import PlaceChange
 from tracediff.query.counters import Place
 from tracediff.query.groups import group_by
-from tracediff.query.tree import type_of
 from tracediff.snapshot.places import without_lines
 
 MAX_PLACES = 20  # of one counter in one phase

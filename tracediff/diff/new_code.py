@@ -6,9 +6,9 @@ The host's own time can, since what a renamed, moved or extracted function takes
 
 from collections import defaultdict
 
+from tracediff.base.module_paths import type_of
 from tracediff.base.terms import HOST_REASONS, CodeLevel
 from tracediff.diff.breakdown import Breakdown, Spot
-from tracediff.query.tree import type_of
 from tracediff.snapshot.core import OPS_PROFILED
 from tracediff.snapshot.places import OTHER_PLACES, code_digest
 

@@ -2,11 +2,11 @@
 
 from collections import Counter
 
+from tracediff.base.module_paths import is_within
 from tracediff.base.terms import WHOLE_GRAPH
 from tracediff.diff.likeness import SAME_AMOUNT
 from tracediff.diff.samples import KindPair, Steps
 from tracediff.query.counters import has_whole_graphs
-from tracediff.query.tree import is_within
 from tracediff.snapshot.combine import add_nodes, add_rows
 from tracediff.snapshot.tables import Node, Row, Table
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from tracediff.base.module_paths import is_within
 from tracediff.base.terms import OPTIMIZER
 from tracediff.diff.entries import Entry, op_calls
 from tracediff.diff.matching import MATRIX_CATEGORIES, Unit
@@ -26,7 +27,6 @@ from tracediff.findings.words import (
     place_words,
     short_path,
 )
-from tracediff.query.tree import is_within
 
 MIN_REPEATED_OPS = 4  # a layer has a product, a norm, an activation and an addition; fewer are one edit
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from math import isclose
 from statistics import median
 
+from tracediff.base.module_paths import is_within
 from tracediff.base.terms import is_made_up
 from tracediff.diff.aligned import Aligned
 from tracediff.diff.entries import Entry, op_calls, time_of
@@ -15,7 +16,6 @@ from tracediff.diff.samples import KindPair, Steps
 from tracediff.diff.selectors import Selector
 from tracediff.diff.wall import WallDiff
 from tracediff.query.groups import group_sides
-from tracediff.query.tree import is_within
 from tracediff.snapshot.metrics import COPIES, DEVICE, KERNELS, OPS, Metric
 
 STEADY_RANGE = 0.25  # of the median; a CPU whose steps lie further apart was busy with something else

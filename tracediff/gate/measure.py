@@ -6,12 +6,13 @@ from functools import partial
 from statistics import fmean
 from weakref import WeakKeyDictionary
 
+from tracediff.base.module_paths import type_of
 from tracediff.diff.aligned import Aligned
 from tracediff.diff.samples import KindPair, Rank, Samples, Steps
 from tracediff.diff.selectors import Selector
 from tracediff.diff.successors import handovers
 from tracediff.gate.statistics import Estimate, estimate, range_of_three, weighted, without_lone_outlier
-from tracediff.query.tree import type_of, with_ancestors
+from tracediff.query.tree import with_ancestors
 from tracediff.snapshot.metrics import Metric
 from tracediff.snapshot.tables import Row
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 
 from tracediff.base.errors import UsageError
+from tracediff.base.module_paths import type_of
 from tracediff.base.units import listed
 from tracediff.query.groups import largest_first
-from tracediff.query.tree import type_of
 from tracediff.snapshot.core import Core
 from tracediff.snapshot.tables import Detail
 

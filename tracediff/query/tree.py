@@ -1,4 +1,4 @@
-"""Module paths, and the tree that they form."""
+"""The tree that module paths form."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
@@ -6,19 +6,6 @@ from typing import Any, Generic, TypeVar
 
 Name = TypeVar("Name", bound=Hashable)
 Sum = TypeVar("Sum")
-
-
-def parent_of(path: str) -> str:
-    return path.rpartition("/")[0]
-
-
-def type_of(path: str) -> str:
-    return path.rpartition("/")[2]
-
-
-def is_within(path: str, outer: str) -> bool:
-    """True of `outer` itself too."""
-    return f"{path}/".startswith(f"{outer}/")
 
 
 def with_ancestors(paths: Iterable[tuple[Name, ...]]) -> list[tuple[Name, ...]]:

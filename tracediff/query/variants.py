@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from string import ascii_uppercase
 
 from tracediff.attribute.signs import is_linear_attention
-from tracediff.query.tree import is_within
+from tracediff.base.module_paths import is_within
 from tracediff.snapshot.core import Core
 from tracediff.snapshot.tables import Kernel, Row
 

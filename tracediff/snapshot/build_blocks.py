@@ -7,6 +7,7 @@ import numpy as np
 
 from tracediff.attribute.idle import Idle
 from tracediff.attribute.timeline import union_ns
+from tracediff.base.module_paths import parent_of, type_of
 from tracediff.base.terms import DIRECTIONS, is_made_up
 from tracediff.snapshot.build_rows import Placed, us
 from tracediff.snapshot.tables import OTHER_SHAPES, Block, Detail, Item, Sequence
@@ -45,7 +46,7 @@ def build_blocks(placed: Placed, idle: Idle | None, detail: Detail) -> None:
             )
             for text, own in by_path.items()
         }
-        asked = [text for text in sorted(stats) if text.rpartition("/")[2] in detail.types]
+        asked = [text for text in sorted(stats) if type_of(text) in detail.types]
         for text in dict.fromkeys([*asked, *_main_blocks(stats)]):
             for direction, own in members(calls.direction[by_path[text]]):
                 if DIRECTIONS[direction] != "recompute":  # it runs the layers in reverse, in pieces
@@ -78,7 +79,7 @@ def _main_blocks(stats: dict[str, _Path]) -> list[str]:
     """The outermost modules that repeat, looking through thin wrappers."""
     children: dict[str, list[str]] = defaultdict(list)
     for path in sorted(stats):
-        children[path.rpartition("/")[0]].append(path)
+        children[parent_of(path)].append(path)
     total_ns = sum(stats[root].time_ns for root in children[""])
     found, waiting = [], list(children[""])
     while waiting:
@@ -93,11 +94,7 @@ def _main_blocks(stats: dict[str, _Path]) -> list[str]:
             other.startswith(f"{path}/") and other in children and stats[other].repeats > own.repeats
             for other in stats
         )
-        if (
-            own.repeats > 1
-            and own.kernels_a_call >= 2
-            and not (wraps or deeper or is_made_up(path.rpartition("/")[2]))
-        ):
+        if own.repeats > 1 and own.kernels_a_call >= 2 and not (wraps or deeper or is_made_up(type_of(path))):
             found.append(path)
         else:
             waiting += children.get(path, ())

@@ -59,6 +59,12 @@ def _copied_bytes(operands: Operands) -> int:
     return min(max(bytes_of(prod(shape), dtype) or 0, 0), _MAX_AMOUNT)
 
 
+def _lots(placed: Placed) -> tuple[Ints, Ints]:
+    """As `group`. The events of one step that share a row and a line are counted together, as a lot."""
+    lot, first = group(placed.work.step, placed.row, placed.work.source)
+    return narrow(lot), first
+
+
 def _once_each(step: Ints, place: Ints) -> Counted:
     return Counted(step, place, np.ones(len(step), dtype=np.int8))
 
@@ -73,10 +79,8 @@ class Counting:
         self._doings = doings
         self.places = Interner()  # of Place
         self._locations = Interner()  # of (path, source)
-        # The events of one step that share a row and a line are counted together, as a lot.
-        lot, self._first_of_lot = group(self._work.step, placed.row, self._work.source)
-        self._lot, self._location_of_lot = narrow(lot), self._event_locations(self._first_of_lot)
-        del lot
+        self._lot, self._first_of_lot = _lots(placed)
+        self._location_of_lot = self._event_locations(self._first_of_lot)
         self._ops = OpCalls(self._work)
         # A compiler traces ops on tensors that hold no data.
         self._compiling = Spans(events.doing("compile"))
@@ -243,7 +247,8 @@ class Counting:
         work, sites = self._work, list(self._work.sites)
         lot, size = self._lot[chosen], len(self._first_of_lot)
         counts = np.bincount(lot, minlength=size)
-        lots, totals = np.flatnonzero(counts), counts if amount is None else sums(lot, amount[chosen], size)
+        totals = counts if amount is None else sums(lot, amount[chosen], size)
+        lots = np.flatnonzero(counts)
         rows = self._first_of_lot[lots]
         site = work.site[rows]
         # Without an op, only its kernel can name a place.
@@ -258,9 +263,8 @@ class Counting:
                 around = stack[: len(stack) - stack[::-1].index(op)] if op in stack else ()
                 what = what._replace(op=op, stack=_stack_text(around))
             whats.append(what)
-        return Counted(
-            work.step[rows], self._placed_at(self._location_of_lot[lots], number, whats), totals[lots]
-        )
+        place = self._placed_at(self._location_of_lot[lots], number, whats)
+        return Counted(work.step[rows], place, totals[lots])
 
     def _of_launches(self, chosen: Mask) -> Counted:
         """At the host's place, since a graph's kernels have places of their own."""

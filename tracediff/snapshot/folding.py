@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from tracediff.base.module_paths import type_of
 from tracediff.base.terms import HOST_REASONS
 from tracediff.snapshot.combine import add_host_rows, add_nodes, add_rows, add_tables
 from tracediff.snapshot.core import Core
@@ -119,7 +120,7 @@ def _coarsened(rows: list[HostRow], share: float) -> list[HostRow]:
             row.op = ""
 
     def without_path(row: HostRow) -> None:
-        row.path = "" if row.source else row.path.rpartition("/")[2]
+        row.path = "" if row.source else type_of(row.path)
 
     def without_place(row: HostRow) -> None:
         if row.place:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Container, Iterable
 
+from tracediff.base.module_paths import parent_of, type_of
 from tracediff.snapshot.combine import add_host_rows, add_nodes
 from tracediff.snapshot.core import Core
 from tracediff.snapshot.tables import OTHER_MODULES, Node, Table
@@ -20,7 +21,7 @@ def module_times_ns(tables: Iterable[Table]) -> Counter[str]:
     for node in (node for table in tables for node in table.nodes):
         times_ns[node.path] += sum(round(row.total_us * 1000) for row in node.rows)
     for path in sorted(times_ns, key=len, reverse=True):
-        parent = path.rpartition("/")[0]
+        parent = parent_of(path)
         if parent in times_ns:
             times_ns[parent] += times_ns[path]
     return Counter({path: time_ns for path, time_ns in times_ns.items() if not is_folded(path)})
@@ -41,7 +42,7 @@ def fold_modules(core: Core, most: int) -> None:
         table.idle = add_host_rows(table.idle, same_steps=True)
         table.held = add_host_rows(table.held, same_steps=True)
         table.counts = add_host_rows(table.counts, same_steps=True)
-    types = {path.rpartition("/")[2] for path in kept}
+    types = {type_of(path) for path in kept}
     variants = {node.variant for table in core.tables for node in table.nodes}
     core.structures = {
         variant: {part: count for part, count in parts.items() if types.issuperset(part.split("/"))}

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from pydantic import Field
 
+from tracediff.base.module_paths import type_of
 from tracediff.base.terms import Bound, Direction, Part, PartRole, Reason, Role
 from tracediff.snapshot.lanes import Kind, Lane
 from tracediff.snapshot.places import place_text, stack_ops
@@ -159,7 +160,7 @@ class Node(Model):
 
     @property
     def type(self) -> str:
-        return self.path.rpartition("/")[2]
+        return type_of(self.path)
 
     @property
     def variant(self) -> str:

@@ -6,12 +6,12 @@ from itertools import groupby
 from statistics import median
 from typing import Any
 
+from tracediff.base.module_paths import is_within, type_of
 from tracediff.base.units import percent
 from tracediff.kernels.peaks import Peaks
 from tracediff.query.groups import group_by
 from tracediff.query.modules import layer_times_us
 from tracediff.query.rates import Tally, significant
-from tracediff.query.tree import is_within, type_of
 from tracediff.query.variants import layer_name
 from tracediff.snapshot import tables as stored
 from tracediff.snapshot.tables import Block, Item, Row, Table
