@@ -7,6 +7,7 @@ from tests.readers.built import database
 from tracediff.base.terms import WHOLE_GRAPH
 
 STRINGS = ["cudaLaunchKernel", "cudaGraphLaunch", "step", "sgemm", "flash_fwd_kernel", "ncclKernel_AllReduce"]
+STRINGS += ["cast_kernel", "argmax_kernel"]
 STEP = STRINGS.index("step")
 EAGER = [("sgemm", 600), ("sgemm", 300), ("flash_fwd_kernel", 100)]
 
@@ -57,6 +58,50 @@ def test_replays_are_gated_on_time(run, time_us, expected, findings):
     for base, new in [([(1, 1000)], [(1, time_us)]), (EAGER, [(1, time_us)])]:
         result = tracediff.compare(run(base), run(new), fail_on="5%")
         assert (result.verdict, [finding.code for finding in result.findings]) == (expected, findings)
+
+
+def buckets(small, slower=1.0):
+    """Of twelve steps, so many replay a graph of 2 ms, and the others one of 5 ms."""
+    return lambda number: [(1, round(2000 * slower)) if number % 12 < small else (2, round(5000 * slower))]
+
+
+@pytest.mark.parametrize(
+    ("small", "slower", "expected"),
+    [
+        ((9, 4), 1.0, "inconclusive"),
+        ((4, 9), 1.0, "pass"),
+        ((4, 9), 1.2, "inconclusive"),
+        ((9, 4), 1.2, "fail"),
+        ((9, 9), 1.2, "fail"),
+        ((9, 9), 1.0, "pass"),
+    ],
+)
+def test_another_mix_of_batch_buckets_neither_fails_nor_hides_a_slowdown(run, small, slower, expected):
+    assert verdict(run(buckets(small[0]), steps=24), run(buckets(small[1], slower), steps=24)) == expected
+
+
+def around(*graphs):
+    return [("cast_kernel", 10), *graphs, ("argmax_kernel", 10)]
+
+
+def test_unmarked_steps_must_hold_as_much_beside_their_graphs(run):
+    def load(step):
+        return run(step, steps=16, marked=False)
+
+    one, slower = load(around((1, 5000))), load(around((1, 6000)))
+    in_turns = load(lambda number: around((1 + number % 2, 5000)))
+    now_and_then = load(lambda number: around((1, 5000), *[(2, 4000)] * (number % 4 == 1)))
+    assert (verdict(one, one), verdict(one, slower)) == ("pass", "fail")
+    assert verdict(one, load(around((1, 5000), (2, 800)))) == "fail"
+    for base, new in ((one, in_turns), (in_turns, slower), (one, now_and_then)):
+        assert verdict(base, new) == "inconclusive"
+
+
+def test_a_kind_of_step_may_hide_among_the_other_side_s_replays(run):
+    """Each fifth step is of another kind, and takes four times as long in its graph."""
+    eager = run(lambda number: [("ncclKernel_AllReduce", 250)] if number % 5 == 4 else EAGER, steps=20)
+    assert verdict(eager, run([(1, 1000)], steps=25)) == "inconclusive"
+    assert verdict(run(EAGER, steps=20), run([(1, 1000)], steps=25)) == "pass"
 
 
 def test_kernels_that_a_replay_may_hold_are_neither_added_nor_removed(run):

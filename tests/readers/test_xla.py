@@ -9,7 +9,7 @@ import pytest
 import tracediff
 from tests.readers import built
 from tests.readers.built import codes, names, one, us_by_role, write
-from tests.readers.xspace import Space, instruction, on_cpu, training
+from tests.readers.xspace import Space, encoded, instruction, on_cpu, training
 from tracediff.base.errors import FileError, NotATraceError
 from tracediff.kernels.categories import Rules
 from tracediff.readers.xla import viewer
@@ -236,6 +236,48 @@ def test_a_gpu_that_only_copies_is_no_rank(tmp_path, form):
     snapshot = tracediff.load(space.write(tmp_path)[form])
     (series,) = (series for lane in snapshot.lanes for series in lane.series)
     assert series.device_us == [230] * 4
+
+
+def test_two_groups_that_became_one_are_no_slowdown(tmp_path):
+    def load(name, groups):
+        space, now = Space(), 100
+        for number, kernels in enumerate(groups * 8):
+            for op, time_us in kernels:
+                space.kernel(f"{op}_kernel", now, now + 2, time_us, tf_op=f"net/{op}:{op}", group_id=number)
+                now += time_us + 3
+        return tracediff.load(space.write(tmp_path / name)[0])
+
+    gradients, update = [("MatMul", 4000)], [("ResourceApplyAdam", 1000)]
+    apart = load("apart", [gradients, update])
+    for name, kernels, verdict in (("same", gradients, "inconclusive"), ("slow", [("MatMul", 5000)], "fail")):
+        assert tracediff.compare(apart, load(name, [kernels + update]), fail_on="5%").verdict == verdict
+
+
+def two_products_on_a_cpu(time_us, second_after_us):
+    space = Space()
+    axes = 30, encoded((1, 1), (2, 0))
+    fused = [instruction(1, "a", "parameter", (8, 32)), instruction(2, "b", "parameter", (32, 4))]
+    fused.append(instruction(3, "dot.1", "dot", (8, 4), (36, 1), (36, 2), axes, origin="jit(f)/dot_general"))
+    main = [instruction(4 + n, f"ynn_fusion.{n}", "fusion", (8, 4), (38, 0)) for n in (0, 1)]
+    space.program("jit_f(7)", fused, main)
+    for run in range(6):
+        began = 100 + run * (time_us + second_after_us + 10)
+        space.host("eval", began, time_us + second_after_us + 5, step_num=run)
+        space.host("PjitFunction(f)", began + 1, 2)
+        for n in (0, 1):
+            stats = {"hlo_op": f"ynn_fusion.{n}", "hlo_module": "jit_f", "program_id": 7, "run_id": -run}
+            space.host(
+                f"ynn_fusion.{n}", began + 3 + n * second_after_us, time_us, f"tf_XLAEigen/{n}", **stats
+            )
+    return space
+
+
+@pytest.mark.parametrize(("new", "form"), [((1300, 0), 0), ((1300, 0), 1), ((1000, 1000), 0)])
+def test_a_busy_cpu_fails_nothing_in_either_file(tmp_path, new, form):
+    """Its ops are slower, or no longer run side by side."""
+    base = two_products_on_a_cpu(1000, 0).write(tmp_path / "base")[0]
+    result = tracediff.compare(base, two_products_on_a_cpu(*new).write(tmp_path / "new")[form], fail_on="5%")
+    assert result.verdict == "inconclusive" and "suspect the machine" in result.headline
 
 
 def test_a_device_that_lost_its_name_does_not_vanish_unseen(tmp_path):

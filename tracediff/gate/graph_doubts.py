@@ -1,17 +1,20 @@
 """What a replay that was traced as one span leaves in doubt. It also holds gaps, and perhaps collectives."""
 
-from tracediff.diff.samples import KindPair
+from tracediff.base.terms import WHOLE_GRAPH
+from tracediff.diff.likeness import Profile, agree_in
+from tracediff.diff.pairing import Pairing
+from tracediff.diff.samples import MIN_SAMPLES, KindPair
 from tracediff.diff.selectors import Selector
 from tracediff.diff.whole_graphs import OF_WHOLE_GRAPHS, sides_with_whole_graphs
 from tracediff.gate.model import Check, Topic, doubted, on_inputs
 from tracediff.gate.rules import Rule
 
-_TRACE_NODES = "Trace their kernels on both sides (in nsys, --cuda-graph-trace=node), or gate the whole step."
+TRACE_NODES = "Trace their kernels on both sides (in nsys, --cuda-graph-trace=node), or gate the whole step."
 
 
 def unseen_in_graphs(rule: Rule, phase: str) -> Check:
     message = f"The rule {rule} cannot be checked inside graph replays whose kernels were not traced."
-    return on_inputs("inconclusive", str(rule), message, _TRACE_NODES, phase, Topic.COVERAGE)
+    return on_inputs("inconclusive", str(rule), message, TRACE_NODES, phase, Topic.COVERAGE)
 
 
 def may_reach_into_graphs(selector: Selector, pairs: list[KindPair]) -> bool:
@@ -35,4 +38,22 @@ def within_graph_doubt(check: Check, pairs: list[KindPair]) -> Check:
     in_base, in_new = sides_with_whole_graphs(pairs)
     if in_base == in_new or check.verdict != ("fail" if in_new else "pass"):
         return check
-    return doubted(check, "one side's graph replays also hold the gaps between their kernels", _TRACE_NODES)
+    return doubted(check, "one side's graph replays also hold the gaps between their kernels", TRACE_NODES)
+
+
+def may_hold_lone_kinds(pairs: list[KindPair], pairing: Pairing) -> bool:
+    """Spans all look alike, so steps that are kinds apart on the other side may be one kind here."""
+    in_base, in_new = sides_with_whole_graphs(pairs)
+    lone = pairing.lone[0 if in_new else 1] if in_base != in_new else []
+    kinds = [series for _, steps in lone for _, series in steps.series]
+    return any(series.phase == "step" and series.steps >= MIN_SAMPLES for series in kinds)
+
+
+def are_cut_alike(pair: KindPair) -> bool:
+    """Of steps that replays open. If so, some kernel beside the graphs runs as often a step."""
+    if not any(sides_with_whole_graphs([pair])):
+        return True
+    old, now = Profile(pair.base.tables).calls(), Profile(pair.new.tables).calls()
+    beside = (old.keys() & now.keys()) - {WHOLE_GRAPH}
+    # A lone kernel may really run more often.
+    return len(beside) < 2 or any(agree_in({name: old[name]}, now) for name in beside)

@@ -13,6 +13,8 @@ from tracediff.diff.likeness import SAME_AMOUNT, Profile, agreeing_calls, found_
 from tracediff.diff.samples import MIN_SAMPLES, KindPair, Steps, figure, weighted_figure
 from tracediff.diff.selectors import Selector
 from tracediff.diff.wholes import has_same_work
+from tracediff.gate.graph_doubts import TRACE_NODES, are_cut_alike, may_hold_lone_kinds
+from tracediff.gate.mixes import added_by_merging, added_by_mix, hidden_by_mix
 from tracediff.gate.model import Check, Topic, doubted, on_inputs
 from tracediff.gate.rules import Gate, Rule
 from tracediff.snapshot.core import Core
@@ -28,6 +30,9 @@ LONG_FIRST_STEP = 2  # times the usual step; on a device, mere warm-up seldom ta
 FIRST_STEP_GROWTH = 0.5
 _RECORD_ALIKE = "Record both sides with the same marks and profiler options, or refresh the baseline."
 _SAME_REQUESTS = "Run the same requests on both sides, and record the same steps of them."
+_OTHER_MIX = "the steps are of several sizes, in another mix on each side"
+_MARK_SIZES = "Mark the steps with their sizes, or run the same requests on both sides."
+_MARK_WHOLE = "Mark whole iterations as steps on both sides, or refresh the baseline."
 
 
 class _Doubt(NamedTuple):
@@ -74,6 +79,8 @@ def _applies_to_wholes(rule: Rule) -> bool:
 def is_shown_alike(pair: KindPair, aligned: Aligned) -> bool:
     if found_differently(aligned.base, aligned.new):
         return has_same_work(pair)
+    if aligned.base.marked_by == "graph replays":
+        return are_cut_alike(pair)
     if aligned.base.marked_by != "a repeating kernel sequence":
         return True
     # Something runs once a step however the code changed, unless one side's step is several of the other's.
@@ -110,6 +117,12 @@ def _doubt_of_pass(check: Check, pairs: list[KindPair], aligned: Aligned) -> _Do
     hidden_us = _part_us(check, pairs, _hidden_by_size)
     if hidden_us and delta_us + hidden_us > MAX_HIDDEN * limit_us:
         return _Doubt("small steps gain from more tokens, which could hide a slowdown", _SAME_REQUESTS)
+    hidden_us = _part_us(check, pairs, hidden_by_mix)
+    if hidden_us and delta_us + hidden_us > limit_us:
+        return _Doubt(f"{_OTHER_MIX}, and the shortest or the longest grew", _MARK_SIZES)
+    if pairs[0].phase == "step" and may_hold_lone_kinds(pairs, aligned.pairing):
+        reason = "one side has a kind of step that the other's graph replays may hold unseen"
+        return _Doubt(reason, TRACE_NODES)
     return None
 
 
@@ -127,6 +140,11 @@ def _doubt_of_fail(check: Check, pairs: list[KindPair], aligned: Aligned) -> _Do
     if _excuses(check, _part_us(check, pairs, lambda pair: _added_by_position(pair, aligned))):
         reason = "steps lengthen through the run, and the new side may have been captured later in it"
         return _Doubt(reason, _SAME_REQUESTS)
+    if _excuses(check, _part_us(check, pairs, added_by_mix)):
+        return _Doubt(_OTHER_MIX, _MARK_SIZES)
+    lone = [steps for _, steps in aligned.pairing.lone[0]]
+    if _excuses(check, _part_us(check, pairs, lambda pair: added_by_merging(pair, lone))):
+        return _Doubt("the step now holds kernels that were a step of their own in the base", _MARK_WHOLE)
     if _excuses(check, _part_us(check, pairs, lambda pair: _added_by_cut(pair, aligned))):
         reason = "a step that runs only once has fewer kernels in the base, whose capture may have cut it"
         return _Doubt(reason, "Mark the steps, and start and stop the profiler between two of them.")

@@ -1,5 +1,6 @@
 """Lets counts inform a verdict on time: they say whether a slowdown has a cause in the program."""
 
+import re
 from collections import defaultdict
 from functools import cached_property
 from math import isclose
@@ -20,6 +21,8 @@ MIN_UNCHANGED_SHARE = 0.2
 # On a CPU, new host code is a cause only if idle time grew this many times as much as the machine slowed.
 IDLE_TIMES_MACHINE = 2
 _SAME_CALLS = 0.01  # relative; a first step's set-up is in the rows' counts
+# What an HLO op came from, as in `fusion:dot_general`. A file that lacks shapes may lack that too.
+_ORIGIN = re.compile(r"(?<!:):\w+$")
 _OF_SHAPES = (metrics.FLOPS, metrics.BYTES)
 _OF_WORK = (*_OF_SHAPES, metrics.KERNELS, metrics.OPS)
 _RECORD_RUNS = "Record three or more runs a side to gate CPU time, or gate the work itself with count:*=0."
@@ -90,6 +93,7 @@ class WorkEvidence:
         ]
         by_op = all(any(each.op for each in side) for side in sides)
         by_shape = all(any(each.row.inputs for each in side) for side in sides)
+        knows_origins = by_shape or not any(each.row.inputs for side in sides for each in side)
         # Shapes that follow the data differ between runs of the same work.
         trends = {counter_change(self._phase, self._pairs, each).trend for each in _OF_SHAPES}
         by_shape = by_shape and trends != {"same"}
@@ -97,6 +101,7 @@ class WorkEvidence:
         for number, side in enumerate(sides):
             for entry in side:
                 name = entry.op if by_op and entry.op else entry.kernel
+                name = name if knows_origins else _ORIGIN.sub("", name)
                 groups[name, entry.row.inputs if by_shape else ""][number].append(entry)
         return list(groups.values())
 
@@ -131,11 +136,14 @@ class WorkEvidence:
         return launching_us * ((launches.new or 0) / launches.base - 1)
 
     def _proven_idle_us(self) -> float:
-        """A busy machine slows renamed code too, which would then pass for new and slow."""
+        """A busy machine slows renamed code too, which would then pass for new and slow.
+
+        It also has fewer cores to run ops side by side, so lost overlap proves nothing here.
+        """
         wall = self._aligned.walls[self._phase]
         base_us, new_us = (side.times_us[metrics.IDLE] for side in (wall.base, wall.new))
         stands_out = new_us > IDLE_TIMES_MACHINE * max(self._machine_factor, 1) * base_us
-        claims = [claim for claim in wall.losses if claim.proven]
+        claims = [claim for claim in wall.losses if claim.proven and claim.topic != "overlap"]
         return sum(claim.cost_us for claim in claims if stands_out or claim.topic != "new_code")
 
 

@@ -78,11 +78,12 @@ def standing_by(arguments: Sequence[str]) -> Iterator[Ahead]:
 
 
 def _is_small_trace(path: Path) -> bool:
-    """A pipe is none, since it can be read only once."""
+    """Of JSON, which needs no scratch file. A pipe is none, since it can be read only once."""
     with suppress(OSError, TracediffError):
         if path.is_file():
             size = path.stat().st_size * (USUAL_INFLATION if path.suffix in _COMPRESSED else 1)
-            return size <= MAX_BYTES and not is_snapshot(Source(path, str(path)).head)
+            head = Source(path, str(path)).head if size <= MAX_BYTES else b""
+            return head.lstrip().startswith((b"{", b"[")) and not is_snapshot(head)
     return False
 
 
