@@ -272,7 +272,7 @@ def two_products_on_a_cpu(time_us, second_after_us):
     return space
 
 
-@pytest.mark.parametrize(("new", "form"), [((1300, 0), 0), ((1300, 0), 1), ((1000, 1000), 0)])
+@pytest.mark.parametrize(("new", "form"), [((1300, 0), 0), ((1300, 0), 1), ((1000, 1400), 0)])
 def test_a_busy_cpu_fails_nothing_in_either_file(tmp_path, new, form):
     """Its ops are slower, or no longer run side by side."""
     base = two_products_on_a_cpu(1000, 0).write(tmp_path / "base")[0]
