@@ -54,12 +54,12 @@ def test_the_outcome_is_that_of_one_process(folder, arguments, code):
         ("missing.json .", []),
     ],
 )
-def test_only_sound_traces_are_read_ahead_and_given_once(folder, arguments, taken):
+def test_only_sound_traces_are_read_ahead(folder, arguments, taken):
     words = [word if word.startswith("-") else str(folder / word) for word in arguments.split()]
     paths = [folder / word for word in words[:2]]
     with ahead.standing_by(words) as reader:
         reader.start(paths, tracediff.ReadOptions())
-        assert [path.name for path in paths * 2 if reader.take(path)] == taken
+        assert [path.name for path in paths if reader.take(path)] == taken
 
 
 def test_a_large_trace_is_not(folder, monkeypatch):

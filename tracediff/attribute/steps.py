@@ -4,10 +4,11 @@ import numpy as np
 
 from tracediff.attribute.aside import set_aside
 from tracediff.attribute.iterations import inferred_marks
+from tracediff.attribute.layers import HEAVY
 from tracediff.attribute.marks import Mark, Marks, written_marks
 from tracediff.attribute.order import KernelOrder, left_over
 from tracediff.attribute.phases import is_serving, name_serving_phases
-from tracediff.attribute.replays import Replay
+from tracediff.attribute.replays import Replay, categories_of
 from tracediff.attribute.sizes import size_by_lookups
 from tracediff.attribute.work import Step, UnusableTraceError, Work
 from tracediff.base.patterns import UserPattern
@@ -124,6 +125,11 @@ def _with_edges(work: Work, marks: list[Mark], by_launch: bool) -> list[Mark]:
 
     A mark that was open when the capture began or ended is not recorded, so these are often fragments.
     """
+    times_ns = work.launch_ns if by_launch else work.events.start_ns
+    outside = (times_ns < marks[0].start_ns) | (times_ns > marks[-1].end_ns)
+    outside &= work.linked | (not by_launch)
+    if set(categories_of(work, np.flatnonzero(outside), with_ops=False)).isdisjoint(HEAVY):
+        return marks
     order = KernelOrder.by_launch(work) if by_launch else KernelOrder.by_start(work)
     ends_ns = [*(mark.start_ns for mark in marks[1:]), _LATEST]
     steps = [order.between(mark.start_ns, end_ns) for mark, end_ns in zip(marks, ends_ns, strict=True)]

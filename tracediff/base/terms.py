@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple, get_args
 
 Phase = Literal["prefill", "decode", "mixed", "step"]
 PHASES: tuple[Phase, ...] = get_args(Phase)
+Reading = Literal["ranks", "runs"]  # what several input files are
 
 # What steps are found by in a trace that has no marks.
 INFERRED_SOURCES = frozenset(

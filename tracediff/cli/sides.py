@@ -11,6 +11,8 @@ from tracediff.cli.output import Reading, tell
 from tracediff.cli.publish import Publisher
 from tracediff.gate.model import Comparison
 from tracediff.gate.rules import Gate
+from tracediff.kernels.categories import may_do_dense_matrix_work
+from tracediff.kernels.peaks import find_peaks
 from tracediff.loading.ahead import Ahead
 from tracediff.loading.options import ReadOptions
 from tracediff.project.policy import Policy
@@ -35,6 +37,8 @@ def _prepare() -> None:
     import_module("tracediff.project.comparing")
     import_module("tracediff.reports.compare.brief")
     build_validators(import_module("tracediff.diff.model"))
+    find_peaks("", None)  # the first call of each of these reads its table
+    may_do_dense_matrix_work("gemm")
 
 
 def compare_two(

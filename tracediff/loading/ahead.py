@@ -7,6 +7,7 @@ Nothing depends on a result: a file that has none, whatever the reason, is read 
 gives its error in the usual place.
 """
 
+import pickle
 import signal
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -29,7 +30,7 @@ MAX_BYTES = 48 << 20
 _COMPRESSED = (".gz", ".zst", ".zstd")
 _CHOOSE_WORKERS = ("-j", "--jobs", "--scheduler")
 
-Cores = dict[Path, list["Core"]]
+Cores = dict[Path, bytes]  # pickled at once, so that a worker that passes them on need not look inside
 
 
 class Ahead:
@@ -48,16 +49,15 @@ class Ahead:
                 self._task = self._pool.submit(_reduce_all, self._small, options)
 
     def take(self, path: Path) -> "list[Core] | None":
-        """A file's result is given once, since its taker may change it."""
         if not (self._pool and self._task and path in self._small):
             return None
         try:
-            return self._task.result().pop(path, None)
+            pickled = self._task.result().get(path)
         except TracediffError:  # a worker was killed
-            self._task = None
-            return None
-        finally:
-            self._pool.dismiss()
+            self._task = pickled = None
+        self._pool.dismiss()
+        cores: list[Core] | None = pickle.loads(pickled) if pickled else None
+        return cores
 
 
 @contextmanager
@@ -100,6 +100,9 @@ def _set_up() -> None:
 
 
 def _reduce_all(paths: list[Path], options: "ReadOptions") -> Cores:
+    from tracediff.loading.reduce import size_of
+
+    paths.sort(key=size_of, reverse=True)  # this process is ready first, so it takes the largest
     with process_pool(len(paths) - 1) as pool:
         others = [pool.submit(_reduce, path, options) for path in paths[1:]]
         cores = _reduce(paths[0], options)
@@ -114,5 +117,5 @@ def _reduce(path: Path, options: "ReadOptions") -> Cores:
 
     with suppress(Exception):
         reduced = reduce_file(Input(path, str(path), folder=0, listed=False), options)
-        return {path: reduced} if isinstance(reduced, list) else {}
+        return {path: pickle.dumps(reduced)} if isinstance(reduced, list) else {}
     return {}

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tracediff.base.errors import UsageError
-from tracediff.base.terms import PHASES, Phase
-from tracediff.snapshot.merge import Reading
+from tracediff.base.terms import PHASES, Phase, Reading
 from tracediff.snapshot.tables import Detail
 
 

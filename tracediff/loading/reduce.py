@@ -11,9 +11,7 @@ from tracediff.base.terms import phases_named
 from tracediff.loading.inputs import Input
 from tracediff.loading.options import ReadOptions
 from tracediff.readers.source import Source, TruncatedError
-from tracediff.snapshot import store
 from tracediff.snapshot.core import Core
-from tracediff.snapshot.edit import only_phases
 from tracediff.snapshot.recognition import is_snapshot
 
 MAX_SNAPSHOT_BYTES = 512 << 20
@@ -50,6 +48,9 @@ def reduce_file(
 
 
 def _load(source: Source, options: ReadOptions) -> Core:
+    from tracediff.snapshot import store  # a worker that reads only traces starts sooner without these
+    from tracediff.snapshot.edit import only_phases
+
     snapshot = store.from_text(read_document(source), source.label)
     marker = None if snapshot.marked_by == "--step-marker" else options.step_marker
     asked = {"--steps": options.steps, "--step-marker": marker}

@@ -3,9 +3,9 @@
 import re
 from collections import Counter, defaultdict
 from itertools import count
-from typing import Literal
 
 from tracediff.base.errors import FileError
+from tracediff.base.terms import Reading
 from tracediff.snapshot.core import Core, Warning
 from tracediff.snapshot.folding import fold, regroup
 from tracediff.snapshot.lanes import Lane
@@ -14,7 +14,6 @@ from tracediff.snapshot.sampling import thin
 from tracediff.snapshot.spelling import spelled_alike
 from tracediff.snapshot.versions import as_version_1, is_from_version_1
 
-Reading = Literal["ranks", "runs"]
 # The ranks of a run are captured together. Their hosts' clocks differ by far less than this.
 MAX_CAPTURE_GAP_NS = 10 * 10**9
 _FOLD_EVERY = 64  # parts; only inputs with many different shapes need it

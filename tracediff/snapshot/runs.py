@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
+from tracediff.base.terms import Reading
 from tracediff.snapshot.combine import H
 from tracediff.snapshot.core import Core
-from tracediff.snapshot.merge import Merger, Reading
+from tracediff.snapshot.merge import Merger
 from tracediff.snapshot.tables import Row, Table
 
 

@@ -15,9 +15,9 @@ T = TypeVar("T")
 Scheduled = tuple[Callable[[], bytes], Callable[[], T]]
 
 SERIAL_BLOCKS = 16  # a file of no more blocks is done before workers would have started
-BLOCKS_A_TASK = 4  # each task costs about a millisecond to hand over and to take back
-_SLOT_BYTES = 5 << 20
-_SLOTS_PER_JOB = 3
+BLOCKS_A_TASK = 5  # each task costs about a millisecond to hand over and to take back
+_SLOT_BYTES = 6 << 20
+_SLOTS_PER_JOB = 2  # one that is worked on and one that waits; one more in all is being filled
 
 _rings: dict[int, mmap.mmap] = {}  # forked workers find the shared blocks here
 
@@ -41,11 +41,11 @@ def _here(block: bytes, work: Callable[[bytes], T]) -> Scheduled[T]:
 def _in_workers(
     blocks: Iterator[bytes], work: Callable[[bytes], T], jobs: int, stack: ExitStack
 ) -> Iterator[Scheduled[T]]:
-    slots = _SLOTS_PER_JOB * jobs
+    slots = _SLOTS_PER_JOB * jobs + 1
     ring = stack.enter_context(mmap.mmap(-1, slots * _SLOT_BYTES))
     _rings[id(ring)] = ring
     stack.callback(_rings.pop, id(ring))
-    pool = stack.enter_context(process_pool(jobs, tasks_each=_SLOTS_PER_JOB))
+    pool = stack.enter_context(process_pool(jobs, tasks_each=_SLOTS_PER_JOB + 1))
     waiting: deque[Scheduled[T]] = deque()
     for number, parts in enumerate(_tasks(blocks)):
         if len(waiting) == slots:

@@ -7,7 +7,7 @@ import numpy as np
 from tracediff.readers.calls import pair_in_order, split
 from tracediff.readers.columns import find, matching
 from tracediff.readers.kineto.block import Table, keep_rows
-from tracediff.trace.arrays import distinct, pick
+from tracediff.trace.arrays import distinct, pick, run_starts
 from tracediff.trace.columns import DeviceEvents, HostRanges, Ints, Launches, LaunchKind, RangeKind
 
 Threads = list[tuple[str, str]]  # pid, tid
@@ -98,7 +98,10 @@ def _ranges_with_ids(ranges: Table, process_of_thread: Ints, process: Ints, exte
 
 def _calls_of(events: DeviceEvents, calls: Launches, ids: Ints, names: list[str], threads: Threads) -> Ints:
     """Each event's call, from the correlation id that its launch holds. `ids` are the calls', sorted."""
-    first, after = np.searchsorted(ids, events.launch), np.searchsorted(ids, events.launch, side="right")
+    starts = run_starts(events.launch)  # all kernels of a graph replay have one id
+    wanted, lengths = events.launch[starts], np.diff(starts, append=len(events))
+    first = np.repeat(np.searchsorted(ids, wanted), lengths)
+    after = np.repeat(np.searchsorted(ids, wanted, side="right"), lengths)
     call = np.where((after > first) & (events.launch > 0), first, -1)
     shared = (after - first > 1) & (events.launch > 0)
     if not shared.any():
