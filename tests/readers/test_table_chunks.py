@@ -45,7 +45,7 @@ def cuts(monkeypatch):
         results.append(parts is not None)
         return parts
 
-    monkeypatch.setattr(source, "BLOCK_BYTES", 200)
+    monkeypatch.setattr(source, "BLOCK_BYTES", 100)  # a table takes them twice as large
     monkeypatch.setattr(grid, "cut", recorded)
     return results
 

@@ -15,10 +15,10 @@ def in_small_batches(monkeypatch, rows):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_batches_and_threads_change_nothing(snap, monkeypatch, seed):
-    whole = to_text(snap(random_trace(seed), jobs=1))
+def test_batches_change_nothing(snap, monkeypatch, seed):
+    whole = to_text(snap(random_trace(seed)))
     in_small_batches(monkeypatch, 40)
-    assert to_text(snap(random_trace(seed), jobs=3)) == whole
+    assert to_text(snap(random_trace(seed))) == whole
 
 
 def test_a_wait_for_requests_is_judged_against_the_steps_of_all_batches(snap, monkeypatch):
@@ -31,7 +31,7 @@ def test_a_wait_for_requests_is_judged_against_the_steps_of_all_batches(snap, mo
         with trace.step(f"step[{mark}]"):
             trace.kernel("toy_gemm", 100)
     in_small_batches(monkeypatch, 1)
-    rows = [row for table in snap(trace, jobs=2).tables if table.phase == "prefill" for row in table.idle]
+    rows = [row for table in snap(trace).tables if table.phase == "prefill" for row in table.idle]
     by_reason = {name: sum(row.total for row in rows if row.name == name) for name in ("python", "no_work")}
     assert by_reason == pytest.approx({"python": 8000, "no_work": 50_000}, abs=1)
 

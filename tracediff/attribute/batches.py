@@ -1,20 +1,14 @@
 """Parts a device's steps into batches, so that what is worked out for each event is never held for all."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from tracediff.attribute.work import Work
-from tracediff.base.workers import in_threads
 from tracediff.trace.arrays import constant, highest, lowest, run_starts, sums
 from tracediff.trace.columns import Ints, Mask
 
 ROWS_A_BATCH = 100_000  # device events and host ranges; each takes up to 300 bytes while it is worked on
-MAX_THREADS = 4  # they share Python's lock between array operations, so more would only take memory
-
-T = TypeVar("T")
-Item = TypeVar("Item")
 
 
 class Batch(NamedTuple):
@@ -46,8 +40,3 @@ def batches_of(work: Work) -> list[Batch]:
             starts.tolist(), [*starts[1:].tolist(), steps], firsts.tolist(), lasts.tolist(), strict=True
         )
     ]
-
-
-def for_each(items: Sequence[Item], function: Callable[[Item], T], jobs: int) -> list[T]:
-    """In threads, if there are several items. The function must change nothing that another call reads."""
-    return list(in_threads(function, items, max(min(jobs, MAX_THREADS, len(items)), 1)))

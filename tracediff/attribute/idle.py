@@ -61,15 +61,6 @@ class Idle(NamedTuple):
         return {row: REASONS[why] for row, why in pairs}
 
 
-class Explained(NamedTuple):
-    """The gaps of some steps."""
-
-    queued: IdleTime
-    waiting: IdleTime
-    before_mark: Ints  # of `waiting`, as in `Spent`
-    doings: Interner  # what `waiting.doing` indexes
-
-
 class GapExplainer:
     """Up to the end of its launch call an event waits for the host. After that it is queued."""
 
@@ -81,9 +72,12 @@ class GapExplainer:
         self._lead_ns = _clock_leads(work)
         self._mark_ns = np.array([step.window.host_begin_ns for step in work.steps], dtype=np.int64)
         self._begin_ns = np.array([step.window.begin_ns for step in work.steps], dtype=np.int64)
+        self._queued: list[IdleTime] = []
+        self._waiting: list[IdleTime] = []
+        self._before_mark: list[Ints] = []  # of `_waiting`, as in `Spent`
 
-    def explain(self, gaps: Gaps) -> Explained:
-        """Threads may call it at once."""
+    def add(self, gaps: Gaps) -> None:
+        """Those of the next batch of steps."""
         closes = gaps.event < 0
         known = np.full(len(closes), self._has_launches)
         launched_ns = np.full(len(closes), self._closed_ns())
@@ -96,41 +90,36 @@ class GapExplainer:
         rows = np.flatnonzero(length_ns > waited_ns)
         doing = np.where(known[rows], self._device_gap, self._unknown)
         queued_ns = narrow((length_ns - waited_ns)[rows])
-        queued = IdleTime(gaps.step[rows], doing, constant(len(rows)), gaps.event[rows], queued_ns)
+        self._queued.append(
+            IdleTime(gaps.step[rows], doing, constant(len(rows)), gaps.event[rows], queued_ns)
+        )
         rows = np.flatnonzero(waited_ns > 0)
-        return self._with_waits(queued, gaps.step[rows], gaps.event[rows], start_ns[rows], waited_ns[rows])
+        self._add_waits(gaps.step[rows], gaps.event[rows], start_ns[rows], waited_ns[rows])
 
     def _closed_ns(self) -> int:
         """Only a lone step's window goes on after its last event, to the end of its mark."""
         mark_ns = self._work.steps[0].mark_ns if len(self._work.steps) == 1 else None
         return mark_ns[1] if mark_ns else _NEVER
 
-    def _with_waits(
-        self, queued: IdleTime, step: Ints, event: Ints, start_ns: Ints, waited_ns: Ints
-    ) -> Explained:
+    def _add_waits(self, step: Ints, event: Ints, start_ns: Ints, waited_ns: Ints) -> None:
         """`start_ns` is on the host's clock."""
-        syncs, doings, own_thread = self._syncs, Interner(), self._events.own_threads[step]
+        syncs, own_thread = self._syncs, self._events.own_threads[step]
         thread = np.where(event >= 0, pick(self._work.thread, event), own_thread)
         stretches = Stretches(thread, start_ns, start_ns + waited_ns)
-        spent = _spent(self._events, stretches, own_thread, self._mark_ns[step], doings)
+        spent = _spent(self._events, stretches, own_thread, self._mark_ns[step], self._doings)
 
         sync = np.searchsorted(syncs.start_ns, stretches.end_ns, side="left") - 1
         drained = pick(syncs.end_ns, sync) >= self._begin_ns[step] + self._lead_ns[step]
         after, row = narrow(np.where(drained, pick(syncs.doing, sync), -1)), spent.stretch
-        waiting = IdleTime(step[row], spent.doing, after[row], event[row], spent.duration_ns)
-        return Explained(queued, waiting, spent.before_mark, doings)
+        self._waiting.append(IdleTime(step[row], spent.doing, after[row], event[row], spent.duration_ns))
+        self._before_mark.append(spent.before_mark)
 
-    def idle(self, batches: Sequence[Explained]) -> Idle:
+    def idle(self) -> Idle:
         """Only all steps together show which pauses are a server's waits for requests."""
-        renumbered = []
-        for batch in batches:
-            numbers = np.array([self._doings[doing] for doing in batch.doings], dtype=np.int32)
-            renumbered.append(batch.waiting._replace(doing=numbers[batch.waiting.doing]))
-        waiting = _joined(renumbered)
-        before_mark = np.concatenate([batch.before_mark for batch in batches])
-        spent = Spent(waiting.step, waiting.doing, before_mark, waiting.duration_ns)
+        waiting = _joined(self._waiting)
+        spent = Spent(waiting.step, waiting.doing, np.concatenate(self._before_mark), waiting.duration_ns)
         waiting = waiting._replace(doing=with_request_waits(self._work, self._events, spent, self._doings))
-        return Idle([waiting, *(batch.queued for batch in batches)], list(self._doings))
+        return Idle([waiting, *self._queued], list(self._doings))
 
 
 def explain_holds(work: Work, steps: Mask, events: HostEvents, syncs: HostCalls, doings: Interner) -> Spent:

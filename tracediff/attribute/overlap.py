@@ -2,26 +2,22 @@
 
 import numpy as np
 
-from tracediff.attribute.batches import Batch, for_each
+from tracediff.attribute.batches import Batch
 from tracediff.attribute.work import Work
 from tracediff.trace.arrays import group, highest, lowest
 from tracediff.trace.columns import Ints, Mask
 
 
-def overlaps_ns(work: Work, working: Mask, batches: list[Batch], jobs: int) -> Ints:
+def overlaps_ns(work: Work, working: Mask, batches: list[Batch]) -> Ints:
     """What to take off each event's duration. Only `working` events of one step overlap one another.
 
     On one stream the overlap is the later kernel's wait for the earlier. Across streams it is shared evenly.
     """
     overlap_ns = np.zeros(len(work), dtype=np.int64)
-
-    def fill(batch: Batch) -> None:
+    in_no_step = Batch(range(-1, 0), slice(0, len(work)))
+    for batch in [] if work.on_cpu else [in_no_step, *batches]:
         rows = batch.rows(work, working)
         overlap_ns[rows] = _overlaps_ns(work, rows)
-
-    if not work.on_cpu:
-        fill(Batch(range(-1, 0), slice(0, len(work))))  # the work in no step
-        for_each(batches, fill, jobs)
     return overlap_ns
 
 

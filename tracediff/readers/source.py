@@ -75,13 +75,13 @@ class Source:
                 raise self.error(error.cause, "record or copy it again") from error
         return head
 
-    def raw_blocks(self) -> Iterator[bytes]:
+    def raw_blocks(self, *, large: bool = False) -> Iterator[bytes]:
         """The decompressed content. Raises TruncatedError after the last block that is whole."""
-        return self._plain(BLOCK_BYTES, self.on_progress)
+        return self._plain(BLOCK_BYTES * (2 if large else 1), self.on_progress)
 
-    def text_blocks(self) -> Iterator[bytes]:
+    def text_blocks(self, *, large: bool = False) -> Iterator[bytes]:
         """As `raw_blocks`, with UTF-16 turned into UTF-8 and no BOM."""
-        return self._utf8(self.raw_blocks())
+        return self._utf8(self.raw_blocks(large=large))
 
     def _plain(self, size: int, on_progress: Callable[[int], None] | None) -> Iterator[bytes]:
         try:

@@ -31,7 +31,7 @@ _FINGERPRINT_KERNELS = 8
 _UNNAMED = {"nvidia": "NVIDIA GPU", "amd": "AMD GPU", "ascend": "Ascend NPU"}
 
 
-def build(work: Work, device: int, detail: Detail, jobs: int = 1) -> Core:
+def build(work: Work, device: int, detail: Detail) -> Core:
     ranked = _kinds_by_time(work)
     tables, table_of_step = _empty_tables(work, set(ranked[:MAX_TABLES]), _coarse_kinds(work, ranked))
     slot_of_step, is_first = np.full(len(work.steps), -1), np.zeros(len(work.steps), dtype=bool)
@@ -43,7 +43,7 @@ def build(work: Work, device: int, detail: Detail, jobs: int = 1) -> Core:
             positions = preferred(len(steps))[: SAMPLES_A_RANK if table.coarse else MAX_SAMPLES]
             slot_of_step[steps[positions]] = np.arange(len(positions))
             table.sampled = [(0, work.trace.rank or 0, device, position) for position in positions]
-    placed = Placed(work, tables, StepSlots(table_of_step, slot_of_step, is_first), jobs)
+    placed = Placed(work, tables, StepSlots(table_of_step, slot_of_step, is_first))
     build_nodes(placed)
     lane = _lane(work, device, tables)
     measures = StepMeasures(placed)

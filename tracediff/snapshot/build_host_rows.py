@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracediff.attribute.batches import for_each
 from tracediff.attribute.host import Doing, Spent
 from tracediff.attribute.idle import Idle, IdleTime
 from tracediff.base.terms import is_made_up
@@ -44,10 +43,8 @@ def add_idle_rows(placed: Placed, idle: Idle) -> None:
         chain = np.where(borrows, pick(placed.chain, pick(work.call, part.event)), -1)
         return _in_steps(part.step, part.duration_ns, part.doing, part.after, chain)
 
-    parts = for_each(idle.parts, summed, placed.threads)
-    for table, (number, after, chain), figures in _totals(
-        placed, 1000, *map(np.concatenate, zip(*parts, strict=True))
-    ):
+    columns = map(np.concatenate, zip(*map(summed, idle.parts), strict=True))
+    for table, (number, after, chain), figures in _totals(placed, 1000, *columns):
         doing = doings[number]
         path = placed.paths[chain] if chain >= 0 else doing.path
         place = {"path": "" if is_made_up(path) else path, "op": doing.op, "source": doing.source}

@@ -65,9 +65,8 @@ class StepSlots(NamedTuple):
 class Placed:
     """Attributed events, each with its table."""
 
-    def __init__(self, work: Work, tables: list[Table], slots: StepSlots, threads: int) -> None:
+    def __init__(self, work: Work, tables: list[Table], slots: StepSlots) -> None:
         self.work, self.tables, self.slots, self.batches = work, tables, slots, batches_of(work)
-        self.threads = min(threads, len(self.batches))
         self.table = np.where(work.step >= 0, pick(narrow(slots.table), work.step), work.aside)
         self.sampled = np.flatnonzero(pick(slots.slot.astype(np.int8), work.step) >= 0)  # events
         calls, kinds = work.calls, list(work.calls.kinds)
@@ -88,7 +87,7 @@ class Placed:
         in_layer = self.jobs.of_event >= 0
         if not in_layer.any():
             return constant(len(self.work), 0)
-        overlap_ns = overlaps_ns(self.work, self.jobs.working, self.batches, self.threads)
+        overlap_ns = overlaps_ns(self.work, self.jobs.working, self.batches)
         overlap_ns *= in_layer
         return narrow(overlap_ns)
 

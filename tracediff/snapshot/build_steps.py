@@ -2,14 +2,12 @@
 
 import numpy as np
 
-from tracediff.attribute.batches import Batch, for_each
 from tracediff.attribute.calls import HostCalls, find_calls
 from tracediff.attribute.code_time import code_times_ns
 from tracediff.attribute.coverage import Coverage
 from tracediff.attribute.host_events import HostEvents
-from tracediff.attribute.idle import Explained, GapExplainer, Idle, explain_holds
+from tracediff.attribute.idle import GapExplainer, Idle, explain_holds
 from tracediff.attribute.timeline import marked_times
-from tracediff.base.memory import release_freed_memory
 from tracediff.base.terms import NEVER_GATED, ROLES, CodeLevel, Reason
 from tracediff.snapshot import metrics
 from tracediff.snapshot.build_counts import Counting
@@ -70,15 +68,11 @@ class StepMeasures:
         marked_ns = marked_times(work)
         sampled = placed.sampled[working[placed.sampled]]
         placed.set_hidden(Coverage(work, range(len(work.steps)), sampled, compute).hidden_ns())
-
-        def measure(batch: Batch) -> tuple[list[Ints], Explained]:
+        times_ns = []
+        for batch in placed.batches:
             coverage = Coverage(work, batch.steps, batch.rows(work, working), compute)
-            times_ns = [coverage.wall_ns, coverage.working_ns(), coverage.computing_ns()]
-            return times_ns, explainer.explain(coverage.gaps())
-
-        if placed.threads > 1:
-            release_freed_memory()  # other threads could not use it
-        times_ns, explained = zip(*for_each(placed.batches, measure, placed.threads), strict=True)
+            times_ns.append([coverage.wall_ns, coverage.working_ns(), coverage.computing_ns()])
+            explainer.add(coverage.gaps())
         wall_ns, working_ns, computing_ns = np.concatenate(times_ns, axis=1)
         columns[metrics.WALL], columns[metrics.IDLE] = wall_ns, wall_ns - working_ns
         # On a CPU an op lasts through the collectives that it calls, as in DDP, but does not compute then.
@@ -86,7 +80,7 @@ class StepMeasures:
         columns[metrics.EXPOSED] = working_ns - computing_ns
         columns[metrics.OVERLAP] = columns[metrics.COMPUTE] - computing_ns
         columns[metrics.MARKED] = np.maximum(marked_ns, 0 if work.on_cpu else working_ns)
-        return explainer.idle(explained)
+        return explainer.idle()
 
     def _count(self, events: HostEvents, calls: dict[Reason, HostCalls]) -> None:
         counting = Counting(self._placed, events, calls, list(self._doings))

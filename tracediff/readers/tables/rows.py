@@ -85,7 +85,7 @@ def _chunks(source: Source) -> Iterator[str]:
         encoding = "cp1252"
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)("replace"), True)
     rest = ""
-    for block in source.text_blocks():
+    for block in source.text_blocks(large=True):  # each chunk has its own copy of the distinct texts
         text = rest + decoder.decode(block)
         end = text.rfind("\n") + 1
         rest = text[end:]
