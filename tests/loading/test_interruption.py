@@ -18,9 +18,9 @@ from tracediff.base.errors import TracediffError
 from tracediff.base.workers import process_pool
 
 # The function to stall at, how many processes reach it, and the input.
-DECODING = ("tracediff.readers.chrome.schedule:_shared", 2, "-")
+DECODING = ("tracediff.readers.chrome.schedule:_work_shared", 2, "-")
 REDUCING_RANKS = ("tracediff.loading.traces:reduce_traces", 2, "ranks")
-DECODING_RANKS = ("tracediff.readers.chrome.schedule:_shared", 4, "ranks")
+DECODING_RANKS = ("tracediff.readers.chrome.schedule:_work_shared", 4, "ranks")
 WRITING = ("os:fsync", 1, "-")
 STAGES = {"decoding": DECODING, "ranks": REDUCING_RANKS, "ranks with decoders": DECODING_RANKS}
 

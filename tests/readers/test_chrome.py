@@ -66,6 +66,7 @@ def cut_anyhow(monkeypatch):
     def pick(chance):
         monkeypatch.setattr(source, "BLOCK_BYTES", chance.choice([5, 17, 64, 300, 2000, 1 << 20]))
         monkeypatch.setattr(schedule, "SERIAL_BLOCKS", 1)
+        monkeypatch.setattr(schedule, "BLOCKS_A_TASK", chance.choice([1, 1, 2, 10]))
         return chance.choice([1, 1, 1, 2, 3])
 
     return pick

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,7 +66,7 @@ def _operands(args: dict[str, Any]) -> Operands | None:
     return Operands(shapes, dtypes if len(dtypes) == len(shapes) else ()) if shapes else None
 
 
-def _reduce(events: list[Event]) -> tuple[list[_Op], dict[str, str]]:
+def _reduce(events: Iterable[Event]) -> tuple[list[_Op], dict[str, str]]:
     ops, models = [], {}
     for event in events:
         loose = decode_leniently(bytes(event.args))

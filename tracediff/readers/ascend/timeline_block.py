@@ -99,7 +99,7 @@ def _point(event: Event) -> Point:
     return Point(str(event.pid), str(event.tid), exact_ns(event.ts))
 
 
-def reduce_block(events: list[Event]) -> Part:
+def reduce_block(events: Iterable[Event]) -> Part:
     part = Part()
     for event in events:
         if event.ph == "X":

@@ -7,8 +7,9 @@ block is too short to tell, the event is left over for the next one.
 
 import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from operator import attrgetter
 from types import GenericAlias
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypeVar
@@ -20,6 +21,7 @@ from tracediff.readers.chrome.numbers import FLOAT_EXACT_US, MAX_US, Time
 from tracediff.readers.chrome.repair import EVENT_FIELD, UNDECODABLE, decode_leniently, is_utf8, repairs
 
 Args = TypeVar("Args", bound=msgspec.Struct)
+Text = bytes | memoryview
 NO_ARGS = Raw(b"{}")
 NULL = Raw(b"null")
 # Each is tried in several ways, so without a limit a file of rubbish would take hours.
@@ -47,12 +49,19 @@ class Event(msgspec.Struct, gc=False):
 
 @dataclass
 class Decoded:
-    events: list[Event] = field(default_factory=list)
+    """What a block held, apart from its events."""
+
     rest: bytes = b""  # an event that the block cut short, or what follows the array
     ended: bool = False  # the array's closing bracket was in this block
+    read: int = 0  # events, the mended ones among them
     mended: int = 0
     skipped: int = 0
     lost: int = 0  # of those skipped, the ones that may have been device work or step marks
+
+
+class _Read(NamedTuple):
+    events: list[Event]
+    end: int
 
 
 class _Extent(NamedTuple):
@@ -81,6 +90,7 @@ _FIELDS = msgspec.json.Decoder(dict[str, Raw])
 _MEASURE = json.JSONDecoder(strict=False, parse_int=len)  # `int` refuses thousands of digits
 
 _SHORTEST_RUN_BYTES = 2048
+_LONGEST_RUN_BYTES = 128 << 10  # so that its text and events stay in the processor's cache
 _TOKEN_BYTES = 16  # an error this close to the end may be a cut `-Infinity` or escape
 _OVERSHOOT_BYTES = 256  # a string that lacks its closing quote runs on into the next event's first key
 _MAX_ENDS_TRIED = 8
@@ -130,43 +140,48 @@ def decode_args(args: Raw, shape: type[Args]) -> Args:
     return shape()
 
 
-def decode_block(block: bytes, *, final: bool) -> Decoded:
-    """`block` starts at an event. Unless it is final, it ends with `},` and perhaps white space."""
-    result, at, stride = Decoded(), 0, max(len(block), _SHORTEST_RUN_BYTES)
+def decode_runs(block: Text, result: Decoded, *, final: bool) -> Iterator[list[Event]]:
+    """The events, some hundreds at a time. `result` is complete once the last were taken.
+
+    `block` starts at an event. Unless it is final, it ends with `},` and perhaps white space.
+    """
+    at, stride = 0, _LONGEST_RUN_BYTES
     while (at := _after_separators(block, at)) < len(block) and result.skipped <= MAX_SKIPPED:
         if block[at] == ord("]"):
-            result.ended, result.rest = True, block[at + 1 :]
-            break
+            result.ended, result.rest = True, bytes(block[at + 1 :])
+            return
         if stride >= _SHORTEST_RUN_BYTES:
-            run_end = _add_run(block, at, stride, result)
-            at, stride = (run_end, min(2 * stride, len(block))) if run_end else (at, stride // 8)
-            continue
-        end = _read_event(block, at, final, result)
-        if end is None:
-            result.rest = block[at:]
-            break
-        at, stride = end, stride + end - at
-    return result
+            events, end = _read_run(block, at, stride)
+            stride = min(2 * stride, _LONGEST_RUN_BYTES) if events else stride // 8
+        else:
+            block = bytes(block)
+            if not (read := _read_event(block, at, final, result)):
+                result.rest = block[at:]
+                return
+            events, end = read
+            stride += end - at
+        at = end
+        result.read += len(events)
+        yield events
 
 
-def _after_separators(block: bytes, at: int) -> int:
+def _after_separators(block: Text, at: int) -> int:
     between = _BETWEEN.match(block, at)
     return between.end() if between else at
 
 
-def _add_run(block: bytes, at: int, size: int, result: Decoded) -> int | None:
-    """Add about `size` bytes of events and return where they end; None if they are not all sound."""
-    boundary = LIKELY_BOUNDARY.search(block, at + size, at + 2 * size)
-    end = (boundary.start() if boundary else block.rfind(b"}", at, at + size)) + 1
+def _read_run(block: Text, at: int, size: int) -> _Read:
+    """About `size` bytes of events; none if they are not all sound."""
+    if boundary := LIKELY_BOUNDARY.search(block, at + size, at + 2 * size):
+        end = boundary.start() + 1
+    else:
+        end = at + bytes(block[at : at + 2 * size]).rfind(b"}") + 1
     run = b"".join((b"[", memoryview(block)[at:end], b"]"))
-    try:
+    with suppress(*UNDECODABLE):
         events = _RUNS.decode(run)
-    except UNDECODABLE:
-        return None
-    if not events or not is_utf8(run):
-        return None
-    result.events += events
-    return end
+        if events and is_utf8(run):
+            return _Read(events, end)
+    return _Read([], at)
 
 
 def _extent(block: bytes, at: int, final: bool) -> _Extent:
@@ -188,14 +203,15 @@ def _extent(block: bytes, at: int, final: bool) -> _Extent:
         size *= 4
 
 
-def _read_event(block: bytes, at: int, final: bool, result: Decoded) -> int | None:
-    """Read or skip the event at `at`, and return where it ends; None if the block is too short to tell."""
+def _read_event(block: bytes, at: int, final: bool, result: Decoded) -> _Read | None:
+    """Read or skip the event at `at`. None if the block is too short to tell."""
     extent = _extent(block, at, final)
     if extent.is_whole:
         piece = block[at : extent.end]
-        if not _add(piece, result) and not _add_mended(piece, result):
-            _skip(piece, result, is_value=True)
-        return extent.end
+        if event := _event_of(piece) or _mended(piece, result):
+            return _Read([event], extent.end)
+        _skip(piece, result, is_value=True)
+        return _Read([], extent.end)
     if extent.is_cut and not final:
         return None
     ends = []
@@ -204,8 +220,8 @@ def _read_event(block: bytes, at: int, final: bool, result: Decoded) -> int | No
         piece = block[at : ending.end()]
         if _holds_two_events(piece):
             break
-        if _add_mended(piece, result):
-            return ending.end()
+        if event := _mended(piece, result):
+            return _Read([event], ending.end())
         if len(ends) == _MAX_ENDS_TRIED or piece.count(b"{") <= piece.count(b"}"):
             break
     else:
@@ -214,7 +230,7 @@ def _read_event(block: bytes, at: int, final: bool, result: Decoded) -> int | No
     if extent.is_cut or not ends:
         return None
     _skip(block[at : ends[0]], result, is_value=False)
-    return ends[0]
+    return _Read([], ends[0])
 
 
 def _holds_two_events(piece: bytes) -> bool:
@@ -231,23 +247,19 @@ def _skip(piece: bytes, result: Decoded, *, is_value: bool) -> None:
     result.lost += not harmless
 
 
-def _add_mended(piece: bytes, result: Decoded) -> bool:
+def _mended(piece: bytes, result: Decoded) -> Event | None:
     for repair in repairs(piece):
-        if _add(repair.text, result):
+        if event := _event_of(repair.text):
             result.mended += repair.changes_text
-            return True
-    return False
+            return event
+    return None
 
 
-def _add(piece: bytes, result: Decoded) -> bool:
-    """Add a piece that is a JSON object, though its fields may have odd types."""
-    if not is_utf8(piece):
-        return False
-    try:
-        result.events.append(_loose_event(piece))
-    except UNDECODABLE:
-        return False
-    return True
+def _event_of(piece: bytes) -> Event | None:
+    """Of a piece that is a JSON object, though its fields may have odd types."""
+    with suppress(*UNDECODABLE):
+        return _loose_event(piece) if is_utf8(piece) else None
+    return None
 
 
 def _loose_event(piece: bytes) -> Event:

@@ -7,7 +7,7 @@ result is the same for any block size and any number of workers.
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -25,14 +25,15 @@ from tracediff.readers.chrome.events import (
     MAX_SKIPPED,
     Decoded,
     Event,
-    decode_block,
+    Text,
+    decode_runs,
 )
 from tracediff.readers.chrome.repair import MAX_MENDED_BYTES, decode_mending, open_brackets
-from tracediff.readers.chrome.schedule import schedule
+from tracediff.readers.chrome.schedule import Block, schedule
 from tracediff.readers.source import Source, TruncatedError
 
 T = TypeVar("T")
-Reduce = Callable[[list[Event]], T]
+Reduce = Callable[[Iterable[Event]], T]
 Work = Callable[[], tuple[T, Decoded]]
 
 # The largest real events are under 1 MB, and so is the metadata of a job with thousands of ranks.
@@ -50,12 +51,17 @@ class Scan(Generic[T]):
     parts: list[T] = field(default_factory=list)
     metadata: dict[str, Any] = field(default_factory=dict)
     notices: list[Notice] = field(default_factory=list)
+    events: int = 0
     salvaged: bool = False
     skipped_events: bool = False  # `salvaged` counts only those that would be device work to Kineto
 
 
 def scan(source: Source, reduce: Reduce[T], absorb: Callable[[T], T] = lambda part: part) -> Scan[T]:
-    """Run `reduce`, a module-level function, on each block's events, and `absorb` here on its results."""
+    """Run `reduce`, a module-level function, on each block's events, and `absorb` here on its results.
+
+    The events are decoded as `reduce` takes them, and it must take them all. One that it drops at once costs
+    less than one that it holds on to.
+    """
     _keep_freed_memory()
     with source.nesting_checked():
         return _Scanner(source, reduce, absorb).run()
@@ -72,10 +78,9 @@ def _keep_freed_memory() -> None:
     np.empty(_LARGEST_KEPT_BYTES, dtype=np.int8)
 
 
-def _work(reduce: Reduce[T], block: bytes, *, final: bool = False) -> tuple[T, Decoded]:
-    decoded = decode_block(block, final=final)
-    part, decoded.events = reduce(decoded.events), []
-    return part, decoded
+def _work(reduce: Reduce[T], block: Text, *, final: bool = False) -> tuple[T, Decoded]:
+    decoded = Decoded()
+    return reduce(chain.from_iterable(decode_runs(block, decoded, final=final))), decoded
 
 
 def _last_cut(chunk: bytes) -> int:
@@ -95,11 +100,11 @@ def _starts_with_a_document(data: bytes) -> bool:
     return True
 
 
-def _holds_overlong_event(block: bytes) -> bool:
+def _holds_overlong_event(*pieces: Text) -> bool:
     """Only a block that is overlong itself is walked event by event."""
-    if len(block) <= MAX_EVENT_BYTES:
+    if sum(map(len, pieces)) <= MAX_EVENT_BYTES:
         return False
-    decoder, text, end = json.JSONDecoder(strict=False, parse_int=len), block.decode("latin-1"), 0
+    decoder, text, end = json.JSONDecoder(strict=False, parse_int=len), b"".join(pieces).decode("latin-1"), 0
     while (start := text.find("{", end)) >= 0 and len(text) - start > MAX_EVENT_BYTES:
         try:
             end = decoder.raw_decode(text, start)[1]
@@ -146,8 +151,8 @@ class _Scanner(Generic[T]):
         cause = f"{what} is over {limit >> 20} MB, more than profilers write"
         return self.source.error(cause, _NOT_A_PROFILER)
 
-    def _refuse_overlong_event(self, block: bytes) -> None:
-        if _holds_overlong_event(block):
+    def _refuse_overlong_event(self, *pieces: Text) -> None:
+        if _holds_overlong_event(*pieces):
             raise self._too_long("one event or value", MAX_EVENT_BYTES)
 
     def _find_array(self, chunks: Iterator[bytes]) -> tuple[bytes, bytes]:
@@ -180,11 +185,11 @@ class _Scanner(Generic[T]):
         self._damaged("the JSON is damaged before its events")
         return True
 
-    def _blocks(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    def _blocks(self, chunks: Iterator[bytes]) -> Iterator[Block]:
         for chunk in chunks:
             if cut := _last_cut(chunk):
-                block = b"".join((self.tail, memoryview(chunk)[:cut]))
-                self._refuse_overlong_event(block)
+                block: Block = [bytes(self.tail), memoryview(chunk)[:cut]]
+                self._refuse_overlong_event(*block)
                 yield block
                 self.tail.clear()
             self.tail += chunk[cut:]
@@ -208,6 +213,7 @@ class _Scanner(Generic[T]):
         if len(decoded.rest) > MAX_EVENT_BYTES:
             raise self._too_long("one event or value", MAX_EVENT_BYTES)
         total.rest, total.ended = decoded.rest, decoded.ended
+        self.result.events += decoded.read
         total.mended += decoded.mended
         total.skipped += decoded.skipped
         total.lost += decoded.lost

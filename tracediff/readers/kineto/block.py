@@ -37,6 +37,5 @@ class Block:
     halves: list[bytes] = field(default_factory=list)  # begin and end events, as JSON
     other_reader: str | None = None  # its module, if the events turn out not to be Kineto's
     unread: Counter[str] = field(default_factory=Counter)  # spans that look like a device's, by category
-    seen: int = 0
     has_stacks: bool = False
     has_op_stacks: bool = False

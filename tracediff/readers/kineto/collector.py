@@ -43,7 +43,7 @@ class Collected(NamedTuple):
 
 class Collector:
     def __init__(self) -> None:
-        self.seen, self.has_stacks, self.has_op_stacks = 0, False, False
+        self.has_stacks = self.has_op_stacks = False
         self.unread: Counter[str] = Counter()
         self._ids = {table: Interner() for table in ("names", "threads", "operands")}
         # Growing buffers, since the memory of thousands of small arrays is never given back.
@@ -67,7 +67,6 @@ class Collector:
         for phase, number, pid, tid, time_ns in block.flows:
             self._flow_ends[str(pid), number][phase] = (self._ids["threads"][str(pid), str(tid)], time_ns)
         self._halves += block.halves
-        self.seen += block.seen
         self.unread += block.unread
         self.has_stacks |= block.has_stacks
         self.has_op_stacks |= block.has_op_stacks

@@ -2,9 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
-from itertools import compress
 from typing import Any
 
 import msgspec
@@ -162,9 +161,8 @@ def _add_ops(block: Block, events: list[Event]) -> None:
 
 
 def _add_frames(block: Block, events: list[Event]) -> None:
-    block.has_stacks = any(e.name != PYTHON_GC and not e.name.startswith(_STEP) for e in events)
-    wanted = compress(events, _IS_WANTED_FRAME.of([e.name for e in events]))
-    modules, events = split_by_name(list(wanted), _IS_MODULE)
+    block.has_stacks |= any(e.name != PYTHON_GC and not e.name.startswith(_STEP) for e in events)
+    modules, events = split_by_name(events, _IS_MODULE)
     if modules:
         for module in modules:
             module.name = module.name.removeprefix(MODULE_PREFIX)
@@ -273,27 +271,32 @@ def _note_other_phase(block: Block, event: Event, group: str) -> bool:
     return False
 
 
-def _grouped(block: Block, events: list[Event]) -> dict[str, list[Event]]:
+def _grouped(block: Block, events: Iterable[Event]) -> dict[str, list[Event]]:
+    """Most events are flows and frames that are not wanted. They are dropped here, as they come."""
     groups: dict[str, list[Event]] = defaultdict(list)
     category, group = None, "other"
-    members = groups[group]
+    members, is_wanted = groups[group], _IS_WANTED_FRAME.__getitem__
     for event in events:
         if event.cat != category:  # profilers write long runs of one category
             category, group = event.cat, _group_of(event.cat)
             members = groups[group]
-        if event.ph == "X":
+        if event.ph != "X":
+            if group == "unused" and event.ph in _TIMELESS:
+                continue
+            if event.name == _MEMORY and event.ph in ("i", "I") and group not in ROLES:
+                groups["memory"].append(event)
+                continue
+            if not _note_other_phase(block, event, group):
+                continue
+        if group != "frame" or is_wanted(event.name):
             members.append(event)
-        elif group == "unused" and event.ph in _TIMELESS:
-            continue
-        elif event.name == _MEMORY and event.ph in ("i", "I") and group not in ROLES:
-            groups["memory"].append(event)
-        elif _note_other_phase(block, event, group):
-            members.append(event)
+        else:
+            block.has_stacks = True
     return groups
 
 
-def reduce_block(events: list[Event]) -> Block:
-    block = Block(seen=len(events))
+def reduce_block(events: Iterable[Event]) -> Block:
+    block = Block()
     groups = _grouped(block, events)
     for group, add in _ADDERS.items():
         if groups[group]:

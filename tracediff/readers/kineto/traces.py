@@ -29,7 +29,7 @@ def read(source: Source) -> list[Trace]:
     with source.nesting_checked():
         events, calls, ranges, memory, flows, names, threads, operands = collector.finish()
     if not (len(events["name"]) or len(calls["name"]) or (ranges["kind"] != RangeKind.PROFILER).any()):
-        raise _without_work(source, scanned, collector.seen)
+        raise _without_work(source, scanned)
     if collector.unread and not len(events["name"]):
         raise _of_unknown_device(source, collector.unread)
     _find_marks(ranges, names)
@@ -70,12 +70,14 @@ def _of_unknown_device(source: Source, unread: Counter[str]) -> FileError:
     return source.error(cause, remedy)
 
 
-def _without_work(source: Source, scanned: Scan[Block], seen: int) -> FileError:
+def _without_work(source: Source, scanned: Scan[Block]) -> FileError:
     """In a folder, another tool's file is passed over. A rank that recorded nothing must not be."""
     if scanned.salvaged:
         cause = "it is damaged, and no kernel, op or launch is left to salvage"
         return source.error(cause, "record it again")
-    cause = "it holds no kernel, op or launch of the PyTorch profiler" if seen else "it holds no events"
+    cause = (
+        "it holds no kernel, op or launch of the PyTorch profiler" if scanned.events else "it holds no events"
+    )
     is_kineto = scanned.metadata.keys() & {"schemaVersion", "deviceProperties", "distributedInfo"}
     remedy = "record it with torch.profiler, and let at least one step finish"
     return (FileError if is_kineto else NotATraceError)(source.label, cause, remedy)

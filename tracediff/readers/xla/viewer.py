@@ -1,5 +1,6 @@
 """`.trace.json.gz`, which XLA writes for a trace viewer. Its processes are planes, and its threads lines."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -73,13 +74,14 @@ def read(source: Source) -> list[Trace]:
     return [trace]
 
 
-def _reduce(events: list[Event]) -> _Block:
-    block = _Block()
+def _reduce(events: Iterable[Event]) -> _Block:
+    block, spans = _Block(), []
     for event in events:
-        if event.ph == "M" and event.name in ("process_name", "thread_name"):
+        if event.ph == "X":
+            spans.append(event)
+        elif event.ph == "M" and event.name in ("process_name", "thread_name"):
             tid = str(event.tid) if event.name == "thread_name" else ""
             block.titles[str(event.pid), tid] = _label(event.name, _stats(event)[len(ID_STATS) :]).name
-    spans = [event for event in events if event.ph == "X"]
     if not spans:
         return block
     threads, described, rows = Interner(), Interner(), []
