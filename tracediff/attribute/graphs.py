@@ -37,7 +37,8 @@ def assign_layers(work: Work, replays: list[Replay], captures: list[CapturedGrap
     named = apply_captures(work, steps, captures) if captures is not None else set()
     if work.events.scope is not None:
         named |= {replay for replay in replays if np.ptp(work.call[replay.rows])}
-    eager = dict(members(np.where(work.replayed, -2, work.step)))
+    launched_alone = np.flatnonzero(~work.replayed)
+    eager = {step: launched_alone[rows] for step, rows in members(work.step[launched_alone])}
     regions = []
     for step, own in steps.items():
         left = [replay for replay in own if replay not in named]

@@ -177,6 +177,6 @@ def _touching(ranges: Stretches, stretches: Stretches) -> Mask:
         start_ns, reach = stretches.start_ns[rows], np.maximum.accumulate(stretches.end_ns[rows])
         near = (ranges.start_ns < reach[-1]) & (ranges.end_ns > start_ns[0])
         own = np.flatnonzero(near & (ranges.thread == thread))
-        last = np.searchsorted(start_ns, ranges.end_ns[own], side="left") - 1
-        touching[own] = reach[last] > ranges.start_ns[own]
+        first = np.searchsorted(reach, ranges.start_ns.take(own), side="right")
+        touching[own] = start_ns.take(first) < ranges.end_ns.take(own)
     return touching

@@ -32,12 +32,22 @@ def _overlaps_ns(work: Work, rows: Ints) -> Ints | int:
     if not _any_meet(start[left], end[left]):  # as on a single stream
         return duration - (end - start)
     shift = _laid_end_to_end(group(step)[0], start, end)
-    return duration - _even_shares(start + shift, end + shift)
+    net, shared = end - start, _meeting(start + shift, end + shift)
+    net[shared] = _even_shares(start[shared] + shift[shared], end[shared] + shift[shared])
+    return duration - net
 
 
 def _any_meet(start: Ints, end: Ints) -> bool:
     """Whether any interval begins before the one ahead of it in the list ends."""
     return bool((start[1:] < end[:-1]).any())
+
+
+def _meeting(start: Ints, end: Ints) -> Ints:
+    """The rows of the intervals that meet another, in order of start. They are mostly few."""
+    order = np.argsort(start, kind="stable")
+    meets_earlier = np.append(False, start[order[1:]] < np.maximum.accumulate(end[order])[:-1])
+    meeting: Ints = order[meets_earlier | np.roll(meets_earlier, -1)]
+    return meeting
 
 
 def _after_earlier(number: Ints, start: Ints, end: Ints) -> Ints:

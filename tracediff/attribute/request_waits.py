@@ -7,7 +7,7 @@ import numpy as np
 from tracediff.attribute.host import Doing, Spent
 from tracediff.attribute.host_events import HostEvents
 from tracediff.attribute.work import Work
-from tracediff.trace.arrays import sums
+from tracediff.trace.arrays import distinct, sums
 from tracediff.trace.columns import HostRanges, Interner, Ints, Mask
 
 # A scheduler takes about a millisecond between two steps, so a far longer pause may be a wait.
@@ -51,7 +51,7 @@ def with_request_waits(work: Work, events: HostEvents, spent: Spent, doings: Int
         waited &= by_step(before_mark & may_wait) >= WAITING_SHARE * pause_ns
     doing = np.where(before_mark & waited[step], doings[Doing("no_work")], spent.doing)
     working = in_poll & (decodes & ~is_long)[step]
-    for number in np.unique(doing[working]).tolist():
+    for number in distinct(doing[working]).tolist():
         doing[working & (doing == number)] = doings[known[number]._replace(reason="python")]
     return doing
 

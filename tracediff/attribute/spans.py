@@ -33,9 +33,11 @@ class Spans:
         """For each range, the last earlier one on its thread that ends no sooner."""
         found, end_ns = self._previous.copy(), np.append(self.end_ns, _NEVER)  # the last is that of -1
         active = np.flatnonzero(end_ns[found] < self.end_ns)
+        further = found[active]
         while len(active):
-            found[active] = further = found[found[active]]
-            active = active[np.flatnonzero(end_ns[further] < end_ns[active])]
+            found[active] = further = found.take(further)
+            going_on = np.flatnonzero(end_ns.take(further) < end_ns.take(active))
+            active, further = active.take(going_on), further.take(going_on)
         return found
 
     def _open_at(self, last_started: Ints, time_ns: Ints) -> Ints:

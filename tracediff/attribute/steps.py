@@ -13,7 +13,7 @@ from tracediff.attribute.sizes import size_by_lookups
 from tracediff.attribute.work import Step, UnusableTraceError, Work
 from tracediff.base.patterns import UserPattern
 from tracediff.base.terms import ASIDES, INFERRED_SOURCES, ROLES, Notice
-from tracediff.trace.arrays import distinct, lowest, narrow, pick
+from tracediff.trace.arrays import distinct, last_up_to, lowest, narrow, pick
 from tracediff.trace.columns import Ints
 
 STUB_SHARE = 0.1  # of the events of the step before
@@ -43,7 +43,7 @@ def assign_steps(work: Work, replays: list[Replay], marker: UserPattern | None, 
     starts_ns = [mark.start_ns for mark in marks]
 
     def step_at(moments_ns: Ints) -> Ints:
-        return np.searchsorted(starts_ns, moments_ns, side="right") - 1
+        return last_up_to(np.array(starts_ns, dtype=np.int64), moments_ns)
 
     work.step = np.where(timed, narrow(step_at(times_ns)), -1)
     work.steps = [

@@ -63,6 +63,14 @@ def among(values: Ints, known: Ints) -> Mask:
     return present
 
 
+def last_up_to(edges: Ints, values: Ints) -> Ints:
+    """For each value, the last of the sorted edges that is not above it, or -1."""
+    if not _has_long_runs(values):
+        return np.searchsorted(edges, values, side="right") - 1
+    starts = run_starts(values)
+    return np.repeat(last_up_to(edges, values[starts]), np.diff(starts, append=len(values)))
+
+
 def group(*columns: Ints) -> tuple[Ints, Ints]:
     """Number the distinct rows in sorted order. Returns each row's number and each number's first row."""
     rows = len(columns[0])
@@ -174,6 +182,8 @@ def sorted_rows(keys: Sequence[Ints], on_ties: Callable[[Ints], Sequence[Ints]])
 
 def members(groups: Ints) -> Iterator[tuple[int, Ints]]:
     """Each group with its rows, in order."""
+    if len(groups) and groups.min() == groups.max():
+        return iter([(int(groups[0]), np.arange(len(groups)))])
     order = np.argsort(groups, kind="stable")
     starts = run_starts(groups[order])
     return zip(groups[order[starts]].tolist(), np.split(order, starts[1:]), strict=False)

@@ -38,7 +38,7 @@ class Columns:
         """Only one column at a time is held twice."""
         for each in fields(self):
             if (column := getattr(self, each.name)) is not None:
-                setattr(self, each.name, column[rows])
+                setattr(self, each.name, column[rows] if rows.dtype == bool else column.take(rows))
 
 
 @dataclass

@@ -102,7 +102,7 @@ class Collector:
 
 
 def _renumbered(key: str, column: Ints, numbers: dict[str, Ints]) -> Ints:
-    return numbers[_INTERNED[key]][column] if key in _INTERNED else column
+    return numbers[_INTERNED[key]].take(column) if key in _INTERNED else column
 
 
 def _numbers(ids: Interner, values: Any) -> Ints:

@@ -100,12 +100,13 @@ def _calls_of(events: DeviceEvents, calls: Launches, ids: Ints, names: list[str]
     """Each event's call, from the correlation id that its launch holds. `ids` are the calls', sorted."""
     starts = run_starts(events.launch)  # all kernels of a graph replay have one id
     wanted, lengths = events.launch[starts], np.diff(starts, append=len(events))
-    first = np.repeat(np.searchsorted(ids, wanted), lengths)
-    after = np.repeat(np.searchsorted(ids, wanted, side="right"), lengths)
-    call = np.where((after > first) & (events.launch > 0), first, -1)
-    shared = (after - first > 1) & (events.launch > 0)
-    if not shared.any():
+    first, after = np.searchsorted(ids, wanted), np.searchsorted(ids, wanted, side="right")
+    candidates = np.where(wanted > 0, after - first, 0)
+    call = np.repeat(np.where(candidates > 0, first, -1), lengths)
+    if not (candidates > 1).any():
         return call
+    first, after = np.repeat(first, lengths), np.repeat(after, lengths)
+    shared = np.repeat(candidates > 1, lengths)
     pids = sorted({threads[t][0] for t in distinct(calls.thread)}, key=lambda pid: (len(pid), pid))
     if len(pids) == 1:
         paired = pair_in_order(events, calls, ids, names)

@@ -102,7 +102,8 @@ def _place_on_devices(events: Table, threads: list[tuple[str, str]]) -> None:
     """Where the arguments lack the device or the stream, the pid and the tid give them."""
     streams = _trailing_numbers([tid for _, tid in threads])
     for key, numbers in (("device", _device_numbers(threads)), ("stream", streams)):
-        events[key] = np.where(events[key] >= 0, events[key], numbers[events["thread"]])
+        lacking = np.flatnonzero(events[key] < 0)
+        events[key][lacking] = numbers[events["thread"][lacking]]
     undated = events["start_ns"] == BAD_TIME
     events["start_ns"][undated], events["duration_ns"][undated] = 0, -1
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from tracediff.reports import screenful
 from tracediff.reports.compare import conclusion, head, words
+from tracediff.reports.compare.counters import CounterTables, gates_counts_alone
 from tracediff.reports.compare.layers import sequences
 from tracediff.reports.compare.tables import Tables
-from tracediff.reports.counters import CounterTables, gates_counts_alone
 from tracediff.reports.document import Block, Document, Rows, Section, View, Warnings
 from tracediff.reports.table import Table
 

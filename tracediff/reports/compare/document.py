@@ -6,9 +6,9 @@ from dataclasses import replace
 from tracediff.gate.model import Comparison
 from tracediff.reports import document as doc
 from tracediff.reports.compare import brief, conclusion, head, parts, words
+from tracediff.reports.compare.counters import CounterTables, gates_counts_alone
 from tracediff.reports.compare.layers import by_index, sequences
 from tracediff.reports.compare.tables import Tables
-from tracediff.reports.counters import CounterTables, gates_counts_alone
 
 _SWAPS = 3  # causes whose old and new kernels the terminal names
 _LEAST_CHECKS = 10  # --top hides none of these

@@ -10,9 +10,9 @@ from tracediff.gate.model import Check, Comparison, Finding
 from tracediff.query.parts import job_name
 from tracediff.reports import document as doc
 from tracediff.reports.compare import charts, conclusion, lead, parts, waterfalls, words
+from tracediff.reports.compare.counters import gates_counts_alone
 from tracediff.reports.compare.places import Places
 from tracediff.reports.compare.tables import Tables
-from tracediff.reports.counters import gates_counts_alone
 from tracediff.reports.drill import steps, timeline, work
 from tracediff.reports.subtotals import capital
 from tracediff.reports.text import verdict_word
