@@ -73,10 +73,8 @@ class KernelOrder:
         return len(self.rows)
 
     def of_category(self, *categories: str) -> Mask:
-        wanted: Mask = np.array([name in categories for name in self._categories], dtype=bool).take(
-            self._number
-        )
-        return wanted
+        wanted = np.array([name in categories for name in self._categories], dtype=bool)
+        return wanted.take(self._number) if wanted.any() else np.zeros(len(self), dtype=bool)
 
     def named(self, pattern: re.Pattern[str]) -> Mask:
         return name_mask(self.work.kernels, self.kernel, pattern.search)
