@@ -17,8 +17,8 @@ Block = list[Text]  # in pieces, which are copied only once
 Scheduled = tuple[Callable[[], bytes], Callable[[], T]]
 
 SERIAL_BLOCKS = 16  # a file of no more blocks is done before workers would have started
-BLOCKS_A_TASK = 10  # whatever its size, a task costs about two milliseconds
-_SLOT_BYTES = 6 << 20
+BLOCKS_A_TASK = 10  # whatever its size, a task costs about a millisecond
+_SLOT_BYTES = 5 << 20
 _SLOTS_PER_JOB = 2  # one that is worked on and one that waits; one more in all is being filled
 
 _rings: dict[int, mmap.mmap] = {}  # forked workers find the shared blocks here

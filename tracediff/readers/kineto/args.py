@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
-from itertools import compress
+from itertools import compress, islice
 from operator import ne
 from types import GenericAlias
 from typing import Any
@@ -81,7 +81,7 @@ def args_of(events: Sequence[Event], shape: type[Args]) -> list[Args]:
 def runs_of_args(events: Sequence[Event], shape: type[Args]) -> tuple[list[Args], Ints]:
     """Once for each run of events with the same arguments, and the runs' lengths."""
     texts = [e.args for e in events]
-    begins = bytes([True, *map(ne, texts[1:], texts)])
+    begins = bytes([True, *map(ne, islice(texts, 1, None), texts)])
     starts = np.flatnonzero(np.frombuffer(begins, dtype=bool))
     return _decoded(list(compress(texts, begins)), shape), np.diff(starts, append=len(texts))
 

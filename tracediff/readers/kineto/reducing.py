@@ -73,12 +73,10 @@ _ON_STREAM = re.compile(rb'"stream"\s*:')
 _QUERY = re.compile(r"Get[A-Z]|Query|Occupancy|IsCapturing|PeekAt|SetDevice|Attribute|CallConfiguration")
 
 
-def _is_wanted_frame(name: str) -> bool:
-    return is_kept_frame(name) or name.startswith((MODULE_PREFIX, _STEP))
-
-
-def _is_module(name: str) -> bool:
-    return name.startswith(MODULE_PREFIX)
+def _group_of_frame(name: str) -> str | None:
+    if name.startswith(MODULE_PREFIX):
+        return "module"
+    return "frame" if is_kept_frame(name) or name.startswith(_STEP) else None
 
 
 def _is_query(name: str) -> bool:
@@ -101,8 +99,8 @@ def _group_of(category: str | None) -> str:
     return _GROUPS.get((category or "").lower(), "other")
 
 
-_IS_WANTED_FRAME, _IS_MODULE = Remembered(_is_wanted_frame), Remembered(_is_module)
-_IS_QUERY, _CALL_KINDS, _BLOCKS = Remembered(_is_query), Remembered(call_kind), Remembered(_blocks)
+_FRAME_GROUPS, _IS_QUERY = Remembered(_group_of_frame), Remembered(_is_query)
+_CALL_KINDS, _BLOCKS = Remembered(call_kind), Remembered(_blocks)
 
 
 def _indexes(values: list[int]) -> Ints:
@@ -162,13 +160,15 @@ def _add_ops(block: Block, events: list[Event]) -> None:
 
 def _add_frames(block: Block, events: list[Event]) -> None:
     block.has_stacks |= any(e.name != PYTHON_GC and not e.name.startswith(_STEP) for e in events)
-    modules, events = split_by_name(events, _IS_MODULE)
-    if modules:
-        for module in modules:
-            module.name = module.name.removeprefix(MODULE_PREFIX)
-        order = _low_bits([a.order for a in args_of(modules, ModuleArgs)])
-        _add_ranges(block, modules, RangeKind.MODULE, order=order)
     _add_ranges(block, events, RangeKind.FRAME)
+
+
+def _add_modules(block: Block, events: list[Event]) -> None:
+    block.has_stacks = True
+    for event in events:
+        event.name = event.name.removeprefix(MODULE_PREFIX)
+    order = _low_bits([a.order for a in args_of(events, ModuleArgs)])
+    _add_ranges(block, events, RangeKind.MODULE, order=order)
 
 
 def _add_annotations(block: Block, events: list[Event]) -> None:
@@ -248,6 +248,7 @@ def _add_others(block: Block, events: list[Event]) -> None:
 _ADDERS: dict[str, Callable[[Block, list[Event]], None]] = {
     "op": _add_ops,
     "frame": _add_frames,
+    "module": _add_modules,
     "call": _add_calls,
     "memory": _add_memory,
     "other": _add_others,
@@ -275,7 +276,7 @@ def _grouped(block: Block, events: Iterable[Event]) -> dict[str, list[Event]]:
     """Most events are flows and frames that are not wanted. They are dropped here, as they come."""
     groups: dict[str, list[Event]] = defaultdict(list)
     category, group = None, "other"
-    members, is_wanted = groups[group], _IS_WANTED_FRAME.__getitem__
+    members, group_of_frame = groups[group], _FRAME_GROUPS.__getitem__
     for event in events:
         if event.cat != category:  # profilers write long runs of one category
             category, group = event.cat, _group_of(event.cat)
@@ -288,8 +289,10 @@ def _grouped(block: Block, events: Iterable[Event]) -> dict[str, list[Event]]:
                 continue
             if not _note_other_phase(block, event, group):
                 continue
-        if group != "frame" or is_wanted(event.name):
+        if group != "frame":
             members.append(event)
+        elif own_group := group_of_frame(event.name):
+            groups[own_group].append(event)
         else:
             block.has_stacks = True
     return groups
