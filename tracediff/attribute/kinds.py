@@ -61,8 +61,10 @@ def settle_steps(work: Work) -> None:
 
 def _names_of_work(order: StepOrder) -> list[str]:
     work = order.work
-    backward, updates = _backward(order), _updating(order)
     names = [FORWARD] * len(work.steps)
+    if all(step.kind.phase != "step" for step in work.steps):
+        return names
+    backward, updates = _backward(order), _updating(order)
     alike: dict[str, list[int]] = defaultdict(list)
     for number, step in enumerate(order.steps):
         if work.steps[number].kind.phase == "step":

@@ -50,15 +50,7 @@ class KernelOrder:
         self.rows, self.other_rows = rows[steady], rows[~steady]
         self.times_ns, self.other_times_ns = times_ns[self.rows], times_ns[self.other_rows]
         self.kernel: Ints = work.kernel[self.rows]
-        self.heavy = self.of_category(*HEAVY)
-        # The name of a matrix kernel changes with the batch's size, so only its category counts.
-        families = Interner()
-        family = [
-            families[category if category in HEAVY else base_name(work.kernels[kernel])]
-            for kernel, category in zip(work.kernel[rows[first]].tolist(), categories, strict=True)
-        ]
-        self.family: Ints = np.array(family, dtype=np.int32).take(self._number)
-        self._heavy_before = _running(self.heavy)
+        self._kernels = [work.kernels[kernel] for kernel in work.kernel[rows[first]].tolist()]
 
     @classmethod
     def by_launch(cls, work: Work) -> "KernelOrder":
@@ -71,6 +63,25 @@ class KernelOrder:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @cached_property
+    def heavy(self) -> Mask:
+        return self.of_category(*HEAVY)
+
+    @cached_property
+    def _heavy_before(self) -> Ints:
+        return _running(self.heavy)
+
+    @cached_property
+    def family(self) -> Ints:
+        """The name of a matrix kernel changes with the batch's size, so only its category counts."""
+        families = Interner()
+        family = [
+            families[category if category in HEAVY else base_name(kernel)]
+            for kernel, category in zip(self._kernels, self._categories, strict=True)
+        ]
+        of_kernel: Ints = np.array(family, dtype=np.int32).take(self._number)
+        return of_kernel
 
     def of_category(self, *categories: str) -> Mask:
         wanted = np.array([name in categories for name in self._categories], dtype=bool)

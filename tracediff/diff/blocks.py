@@ -6,10 +6,11 @@ from itertools import product, zip_longest
 from typing import NamedTuple
 
 from tracediff.base.module_paths import is_within, type_of
-from tracediff.diff.model import BlockChange, Cause, ItemPair, Match, VariantChange, change, job_fields
+from tracediff.diff.model import BlockChange, Cause, ItemPair, VariantChange, job_fields
 from tracediff.diff.modules import Alignment
 from tracediff.diff.roles import Roles
 from tracediff.diff.samples import KindPair, Steps
+from tracediff.diff.terms import Match, change
 from tracediff.kernels.categories import may_do_dense_matrix_work
 from tracediff.query.groups import group_sides
 from tracediff.query.modules import layer_times_us

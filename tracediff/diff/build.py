@@ -18,17 +18,16 @@ from tracediff.diff.model import (
     CategoryChange,
     Cause,
     Change,
-    ChangeFields,
     Diff,
     KindChange,
     LoneKind,
     PhaseChange,
-    change,
 )
 from tracediff.diff.parts import part_changes, tiny_kernels_of, without_unlike_percentages
 from tracediff.diff.samples import KindPair, Steps, figure, weighted_figure, whole_input
 from tracediff.diff.selectors import Selector
 from tracediff.diff.sizes import step_notices, token_fields
+from tracediff.diff.terms import ChangeFields, change
 from tracediff.diff.unknown import unknown_notices
 from tracediff.diff.wall import slowing_options, wall_change
 from tracediff.diff.whole_graphs import whole_graph_notices

@@ -8,7 +8,8 @@ from tracediff.base.terms import WHOLE_GRAPH
 from tracediff.diff import shapes
 from tracediff.diff.entries import Entry, Scales, kernel_calls, main_category, op_calls, time_of
 from tracediff.diff.matching import MATRIX_CATEGORIES, Unit, paired, run_as_often
-from tracediff.diff.model import REMAINDER, Cause, CauseKind, KernelChange, Match, change, job_fields
+from tracediff.diff.model import REMAINDER, Cause, CauseKind, KernelChange, job_fields
+from tracediff.diff.terms import Match, change
 from tracediff.query.groups import group_by, group_sides, largest
 
 MAX_CAUSES = 200  # the rest go into the remainder

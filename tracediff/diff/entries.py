@@ -7,9 +7,9 @@ from statistics import median
 from typing import Any
 
 from tracediff.base.terms import Direction, Job
-from tracediff.diff.model import change
 from tracediff.diff.roles import Roles
 from tracediff.diff.samples import Steps, figure
+from tracediff.diff.terms import change
 from tracediff.kernels.names import without_tile
 from tracediff.kernels.peaks import Peaks
 from tracediff.query.rates import Tally

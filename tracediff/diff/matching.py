@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tracediff.base.terms import NOT_COMPUTE, UNSETTLED, Job
 from tracediff.diff.entries import Entry, kernel_calls, main_category, op_calls, time_of
-from tracediff.diff.model import WHOLE_STEP, Match
+from tracediff.diff.terms import WHOLE_STEP, Match
 from tracediff.query.groups import group_by, group_sides
 
 MIN_IN_OPS = 0.5  # of a side's time; with less, its ops are too few to match by

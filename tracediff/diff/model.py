@@ -10,8 +10,8 @@ from pydantic import Field, InstanceOf
 from pydantic.json_schema import SkipJsonSchema
 
 from tracediff.base.terms import Direction, Job, Limit, Part, PartRole, RateName, Reason
-from tracediff.base.units import percent
 from tracediff.diff.evidence import DiffEvidence
+from tracediff.diff.terms import Match, change
 from tracediff.query.parts import job_name
 from tracediff.snapshot.core import Device, Warning
 from tracediff.snapshot.metrics import with_metrics
@@ -19,8 +19,6 @@ from tracediff.snapshot.records import Model, unwritten
 from tracediff.snapshot.tables import Item
 
 REMAINDER = "(remainder)"  # medians do not add up, and rare step kinds have no rows
-WHOLE_STEP = "(whole step)"
-OUTSIDE_LAYERS = "(outside layers)"
 
 CauseKind = Literal[
     "slower",
@@ -37,22 +35,6 @@ CauseKind = Literal[
     "remainder",
 ]
 # How a row of the base was paired with one of the new side.
-Match = Literal["name", "alias", "unwrapped", "renamed", "inferred", "category", "added", "removed"]
-
-
-class ChangeFields(TypedDict):
-    base_us: float | None
-    new_us: float | None
-    delta_us: float | None
-    delta_pct: float | None
-
-
-def change(base_us: float | None, new_us: float | None, *, comparable: bool = True) -> ChangeFields:
-    base, new = (None if value is None else round(value, 3) + 0.0 for value in (base_us, new_us))
-    if base is None or new is None or not comparable:
-        return ChangeFields(base_us=base, new_us=new, delta_us=None, delta_pct=None)
-    delta = round(new - base, 3) + 0.0
-    return ChangeFields(base_us=base, new_us=new, delta_us=delta, delta_pct=percent(delta, base))
 
 
 class Change(Model):

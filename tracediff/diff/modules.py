@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from tracediff.base.module_paths import is_within, parent_of, type_of
 from tracediff.base.terms import EPILOGUE, GRAPH, MODEL, OUTSIDE_MODULES, PROLOGUE, is_made_up
 from tracediff.diff.entries import Entry, main_category, time_of
-from tracediff.diff.model import OUTSIDE_LAYERS, WHOLE_STEP, Match
+from tracediff.diff.terms import OUTSIDE_LAYERS, WHOLE_STEP, Match
 from tracediff.query.groups import group_by
 from tracediff.query.tree import with_ancestors
 

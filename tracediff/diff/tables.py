@@ -12,13 +12,12 @@ from tracediff.diff.model import (
     CategoryChange,
     Change,
     KernelChange,
-    Match,
     ModuleChange,
     OpChange,
-    change,
     job_fields,
 )
 from tracediff.diff.modules import Alignment
+from tracediff.diff.terms import Match, change
 from tracediff.query.groups import group_by, group_sides
 from tracediff.query.rates import Tally
 from tracediff.query.tree import Tree, with_ancestors

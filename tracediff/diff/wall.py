@@ -6,9 +6,10 @@ from itertools import takewhile
 
 from tracediff.diff.breakdown import Basis, Spot, breakdowns
 from tracediff.diff.claims import Claim, Claims, lost_overlap_us
-from tracediff.diff.model import REMAINDER, WallCause, WallChange, change
+from tracediff.diff.model import REMAINDER, WallCause, WallChange
 from tracediff.diff.new_code import renamed_spots
 from tracediff.diff.samples import KindPair, Rank, mean_figure, weighted_figure
+from tracediff.diff.terms import change
 from tracediff.query.groups import group_by
 from tracediff.query.idle import KERNELS
 from tracediff.query.waiting import late_rank

@@ -8,7 +8,8 @@ from tracediff.base.units import format_count, format_time, listed
 from tracediff.diff.causes import STANDS_OUT, delta_of, main_text
 from tracediff.diff.entries import Entry, kernel_calls, time_of
 from tracediff.diff.matching import Unit
-from tracediff.diff.model import WHOLE_STEP, CounterChange, PlaceChange
+from tracediff.diff.model import CounterChange, PlaceChange
+from tracediff.diff.terms import WHOLE_STEP
 from tracediff.findings.said import Said
 from tracediff.findings.step import StepDiff, is_backward, only, split
 from tracediff.kernels.names import base_name

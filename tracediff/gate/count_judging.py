@@ -5,7 +5,7 @@ from typing import NamedTuple
 from tracediff.base.units import counted, format_amount, format_change, listed, percent
 from tracediff.diff.counters import KindCounts, RankChange, changed_places
 from tracediff.diff.growth import Growth, exceeds
-from tracediff.diff.model import change
+from tracediff.diff.terms import change
 from tracediff.gate.count_rules import CountRule
 from tracediff.gate.model import SEVERITY, Check, CountFigures, Topic, Verdict, on_inputs
 from tracediff.snapshot.lanes import lane_label

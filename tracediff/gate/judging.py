@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tracediff.base.units import format_change, format_time
-from tracediff.diff.model import change
 from tracediff.diff.samples import Rank
+from tracediff.diff.terms import change
 from tracediff.gate.measure import ByRank
 from tracediff.gate.model import SEVERITY, Check, Topic, Verdict
 from tracediff.gate.rules import Rule

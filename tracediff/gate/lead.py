@@ -5,8 +5,9 @@ from statistics import fmean
 from typing import NamedTuple
 
 from tracediff.base.units import percent
-from tracediff.diff.model import Change, Diff, PhaseChange, WallChange, change
+from tracediff.diff.model import Change, Diff, PhaseChange, WallChange
 from tracediff.diff.samples import KindPair, mean_figure
+from tracediff.diff.terms import change
 from tracediff.gate.measure import of_steps
 from tracediff.query.typical import rank_name
 from tracediff.snapshot.metrics import BUSY_WALL, DEVICE, WALL, Metric

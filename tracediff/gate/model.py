@@ -6,8 +6,9 @@ from typing import Literal
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
-from tracediff.diff.model import Change, Diff, change
+from tracediff.diff.model import Change, Diff
 from tracediff.diff.selectors import Selector
+from tracediff.diff.terms import change
 from tracediff.snapshot.records import Model, Result, unwritten
 
 Verdict = Literal["pass", "inconclusive", "not_comparable", "fail"]

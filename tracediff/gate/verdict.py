@@ -7,9 +7,10 @@ from math import inf
 from tracediff.base.errors import UsageError
 from tracediff.base.terms import NOT_COMPUTE, is_made_up
 from tracediff.diff.aligned import Aligned
-from tracediff.diff.model import Diff, change
+from tracediff.diff.model import Diff
 from tracediff.diff.samples import KindPair, weighted_figure
 from tracediff.diff.selectors import Selector
+from tracediff.diff.terms import change
 from tracediff.gate.checks import PhaseGate
 from tracediff.gate.count_ignores import names_place
 from tracediff.gate.count_judging import others_grown

@@ -10,7 +10,8 @@ from pydantic import Field, ValidationError
 
 from tracediff.base.errors import FileError
 from tracediff.base.units import format_time
-from tracediff.diff.model import Change, change
+from tracediff.diff.model import Change
+from tracediff.diff.terms import change
 from tracediff.gate.model import Verdict, exit_code
 from tracediff.loading.inputs import stem
 from tracediff.loading.reduce import read_document

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from tracediff.base.errors import UsageError
-from tracediff.diff.model import REMAINDER, Cause, Change, change
+from tracediff.diff.model import REMAINDER, Cause, Change
+from tracediff.diff.terms import change
 from tracediff.gate.model import SEVERITY, Check, Comparison, Finding, Topic
 from tracediff.snapshot.core import Warning
 from tracediff.snapshot.model import Snapshot

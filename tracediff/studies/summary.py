@@ -6,7 +6,8 @@ from typing import Final, Literal, get_args
 
 from pydantic import Field
 
-from tracediff.diff.model import Change, change
+from tracediff.diff.model import Change
+from tracediff.diff.terms import change
 from tracediff.snapshot.records import Model
 
 # The worst first.

@@ -91,14 +91,26 @@ class Collector:
         """A column that a group lacks is -1 in its rows."""
         parts = [self._columns.pop(part) for part in sorted(self._columns) if part[0] == name]
         time = next(iter(_COLUMNS[name]))
-        starts = np.cumsum([0, *(len(part[time]) // 8 for part in parts)]).tolist()
+        rows = [len(part[time]) // 8 for part in parts]
         table = {}
         for key, dtype in _COLUMNS[name].items():
-            column = table[key] = np.full(starts[-1], -1, dtype)
-            for part, start in zip(parts, starts, strict=False):
-                values = np.frombuffer(part.pop(key, b""), dtype)
-                column[start : start + len(values)] = _renumbered(key, values, numbers)
+            pieces = [
+                part.pop(key) if key in part else bytearray(np.full(size, -1, dtype).data)
+                for part, size in zip(parts, rows, strict=True)
+            ]
+            table[key] = _renumbered(key, np.frombuffer(_joined(pieces), dtype), numbers)
         return table
+
+
+def _joined(pieces: list[bytearray]) -> bytearray:
+    """The largest piece takes in the others, since fresh memory costs more than the copying does."""
+    if not pieces:
+        return bytearray()
+    largest = max(range(len(pieces)), key=lambda at: len(pieces[at]))
+    whole = pieces[largest]
+    whole[:0] = b"".join(pieces[:largest])
+    whole += b"".join(pieces[largest + 1 :])
+    return whole
 
 
 def _renumbered(key: str, column: Ints, numbers: dict[str, Ints]) -> Ints:

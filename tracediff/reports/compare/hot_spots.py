@@ -1,7 +1,8 @@
 """The table of hot spots. A row has one figure, so it repeats that of the Modules or Categories table."""
 
 from tracediff.base.module_paths import type_of
-from tracediff.diff.model import Change, change
+from tracediff.diff.model import Change
+from tracediff.diff.terms import change
 from tracediff.gate.model import Comparison, HotSpot
 from tracediff.reports.table import Column, Row, Table
 

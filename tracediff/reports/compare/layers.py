@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from itertools import zip_longest
 
 from tracediff.base.terms import LAYER
-from tracediff.diff.model import BlockChange, ChangeFields, ItemPair, VariantChange, change
+from tracediff.diff.model import BlockChange, ItemPair, VariantChange
+from tracediff.diff.terms import ChangeFields, change
 from tracediff.gate.model import Comparison
 from tracediff.reports.compare import words
 from tracediff.reports.subtotals import by_part, child_of, in_order

@@ -1,6 +1,7 @@
 """The tables of a comparison by part and role."""
 
-from tracediff.diff.model import Change, PartChange, PhaseChange, change
+from tracediff.diff.model import Change, PartChange, PhaseChange
+from tracediff.diff.terms import change
 from tracediff.gate.model import Comparison
 from tracediff.query.groups import group_by
 from tracediff.query.parts import PART_NAMES, ROLE_NAMES, job_name

@@ -8,6 +8,7 @@ from tracediff.diff.causes import main_text
 from tracediff.diff.entries import Entry
 from tracediff.diff.evidence import DiffEvidence
 from tracediff.diff.model import REMAINDER
+from tracediff.diff.terms import WHOLE_STEP
 from tracediff.gate.lead import wall_of
 from tracediff.gate.model import Comparison, Finding
 from tracediff.query.groups import group_by
@@ -110,7 +111,7 @@ class Places:
         yield Place(ALL_KERNELS, "Kernels", "All kernels", tiles=figures)
         yield from self.work.places()
         for module in result.modules:
-            if module.path not in (REMAINDER, model.WHOLE_STEP):
+            if module.path not in (REMAINDER, WHOLE_STEP):
                 sides = zip(self._labels, (module.base_path, module.new_path), strict=True)
                 paths = [
                     Fact(f"Path in {label}", path) for label, path in sides if path and path != module.path
@@ -195,7 +196,7 @@ class Places:
         facts = [
             Fact("Module", path, module_id(path))
             for path in paths
-            if abs(changes_us[path]) >= least_us and path != model.WHOLE_STEP
+            if abs(changes_us[path]) >= least_us and path != WHOLE_STEP
         ]
         cost_us = finding.cost_us / self._weights[finding.phase]
         figures = (

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from tracediff.diff.model import REMAINDER, WHOLE_STEP, Cause, Change, PhaseChange, WallCause
+from tracediff.diff.model import REMAINDER, Cause, Change, PhaseChange, WallCause
+from tracediff.diff.terms import WHOLE_STEP
 from tracediff.gate.lead import wall_of
 from tracediff.gate.model import Comparison
 from tracediff.query.groups import group_by

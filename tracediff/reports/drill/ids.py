@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from zlib import crc32
 
 from tracediff.base.terms import Job
-from tracediff.diff.model import WHOLE_STEP
+from tracediff.diff.terms import WHOLE_STEP
 from tracediff.reports.document import Fact, Place, Tile
 
 ALL_KERNELS = "kernels"  # the place that holds all work

@@ -11,7 +11,8 @@ from tracediff.diff.causes import delta_of, kind_of, main_text
 from tracediff.diff.entries import Entry, main_category, time_of
 from tracediff.diff.evidence import Evidence
 from tracediff.diff.matching import Unit, paired
-from tracediff.diff.model import WHOLE_STEP, Change, RowChange, change
+from tracediff.diff.model import Change, RowChange
+from tracediff.diff.terms import WHOLE_STEP, change
 from tracediff.query.groups import group_by, group_sides
 from tracediff.query.parts import job_name
 from tracediff.reports.document import Fact, Location, Place, Rows, Section, Tile

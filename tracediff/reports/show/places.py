@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from tracediff.base.terms import Job
 from tracediff.base.units import format_time
 from tracediff.diff.evidence import PartEvidence
-from tracediff.diff.model import RowChange, change
+from tracediff.diff.model import RowChange
+from tracediff.diff.terms import change
 from tracediff.query.groups import group_by
 from tracediff.query.parts import PART_NAMES, job_name
 from tracediff.reports.document import Fact, Location, Place, Tile
