@@ -11,6 +11,7 @@ from tests.builder import transformer
 from tests.readers.built import write
 from tracediff.base.errors import FileError
 from tracediff.readers import source
+from tracediff.readers.chrome import events as decoding
 from tracediff.readers.chrome import scanner, schedule
 from tracediff.readers.chrome.events import Event
 from tracediff.snapshot.store import to_text
@@ -116,6 +117,20 @@ def test_damage_is_treated_alike_for_any_cut(tmp_path, cut_anyhow, seed):
 
     whole = outcome(1)
     assert outcome(cut_anyhow(chance)) == whole
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_runs_that_are_decoded_in_shared_memory_leave_it_as_it_was(tmp_path, monkeypatch, seed):
+    """Lists of objects among the arguments make wrong cuts, after which a worker's text is read again."""
+    chance = random.Random(seed)
+    nested = [{"name": f"{number} µs", "ph": "X"} for number in range(40)]
+    listed = [{"ph": "X", "name": str(at), "args": nested[: chance.choice([0, 0, 40])]} for at in range(1500)]
+    path = write(tmp_path / "t.json", laid_out(chance, {"traceEvents": listed}))
+    whole = scanned(path, 1)
+    monkeypatch.setattr(source, "BLOCK_BYTES", 8000)
+    monkeypatch.setattr(decoding, "_LONGEST_RUN_BYTES", 2048)
+    assert len(whole[0]) == len(listed)
+    assert scanned(path, 2) == whole
 
 
 @pytest.mark.parametrize("seed", range(12))

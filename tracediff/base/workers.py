@@ -70,10 +70,13 @@ class Task(Generic[T]):
         self.pool, self.call = pool, call
         self.outcome: tuple[T, Exception | None] | None = None
 
-    def result(self) -> T:
+    def wait(self) -> tuple[T, Exception | None]:
         while self.outcome is None:
             self.pool.collect()
-        value, error = self.outcome
+        return self.outcome
+
+    def result(self) -> T:
+        value, error = self.wait()
         if error:
             raise error
         return value

@@ -8,7 +8,7 @@ block is too short to tell, the event is left over for the next one.
 import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from operator import attrgetter
 from types import GenericAlias
@@ -18,10 +18,9 @@ import msgspec
 from msgspec import Meta, Raw
 
 from tracediff.readers.chrome.numbers import FLOAT_EXACT_US, MAX_US, Time
-from tracediff.readers.chrome.repair import EVENT_FIELD, UNDECODABLE, decode_leniently, is_utf8, repairs
+from tracediff.readers.chrome.repair import EVENT_FIELD, UNDECODABLE, Text, decode_leniently, is_utf8, repairs
 
 Args = TypeVar("Args", bound=msgspec.Struct)
-Text = bytes | memoryview
 NO_ARGS = Raw(b"{}")
 NULL = Raw(b"null")
 # Each is tried in several ways, so without a limit a file of rubbish would take hours.
@@ -108,7 +107,7 @@ class _RunDecoder:
         self._seen: dict[str, set[str | None]] = {"ph": {None}, "cat": {None}}
         self._usual: Any = None
 
-    def decode(self, run: bytes) -> list[Event]:
+    def decode(self, run: Text) -> list[Event]:
         if self._usual:
             with suppress(msgspec.ValidationError):
                 usual: list[Event] = self._usual.decode(run)
@@ -143,7 +142,8 @@ def decode_args(args: Raw, shape: type[Args]) -> Args:
 def decode_runs(block: Text, result: Decoded, *, final: bool) -> Iterator[list[Event]]:
     """The events, some hundreds at a time. `result` is complete once the last were taken.
 
-    `block` starts at an event. Unless it is final, it ends with `},` and perhaps white space.
+    `block` starts at an event. Unless it is final, it ends with `},` and perhaps white space. If it
+    can be written to, nothing else may read or write it meanwhile.
     """
     at, stride = 0, _LONGEST_RUN_BYTES
     while (at := _after_separators(block, at)) < len(block) and result.skipped <= MAX_SKIPPED:
@@ -176,12 +176,26 @@ def _read_run(block: Text, at: int, size: int) -> _Read:
         end = boundary.start() + 1
     else:
         end = at + bytes(block[at : at + 2 * size]).rfind(b"}") + 1
-    run = b"".join((b"[", memoryview(block)[at:end], b"]"))
-    with suppress(*UNDECODABLE):
+    with suppress(*UNDECODABLE), _in_brackets(block, at, end) as run:
         events = _RUNS.decode(run)
         if events and is_utf8(run):
             return _Read(events, end)
     return _Read([], at)
+
+
+@contextmanager
+def _in_brackets(block: Text, start: int, end: int) -> Iterator[Text]:
+    """Where it can, this borrows the byte on either side. A copy would take a twentieth of the time."""
+    view = memoryview(block)
+    if view.readonly or not 0 < start < end < len(view):
+        yield b"".join((b"[", view[start:end], b"]"))
+        return
+    borrowed = view[start - 1], view[end]
+    view[start - 1], view[end] = b"[]"
+    try:
+        yield view[start - 1 : end + 1]
+    finally:
+        view[start - 1], view[end] = borrowed
 
 
 def _extent(block: bytes, at: int, final: bool) -> _Extent:

@@ -6,6 +6,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
+
+Text = bytes | memoryview
 
 UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError)
 # The largest real events, optimizer ops over thousands of tensors, are under 1 MB.
@@ -36,9 +39,10 @@ class Repair(NamedTuple):
     changes_text: bool  # else only bare `inf` and `nan` became null, which deserves no warning
 
 
-def is_utf8(text: bytes) -> bool:
+def is_utf8(text: Text) -> bool:
     """The decoder checks only the strings that it keeps."""
-    return text.isascii() or text.decode(errors="ignore").encode() == text
+    is_ascii = np.frombuffer(text, dtype=np.int8).min(initial=0) >= 0
+    return bool(is_ascii) or str(text, errors="ignore").encode() == text
 
 
 def repairs(text: bytes) -> Iterator[Repair]:

@@ -25,10 +25,9 @@ from tracediff.readers.chrome.events import (
     MAX_SKIPPED,
     Decoded,
     Event,
-    Text,
     decode_runs,
 )
-from tracediff.readers.chrome.repair import MAX_MENDED_BYTES, decode_mending, open_brackets
+from tracediff.readers.chrome.repair import MAX_MENDED_BYTES, Text, decode_mending, open_brackets
 from tracediff.readers.chrome.schedule import Block, schedule
 from tracediff.readers.source import Source, TruncatedError
 

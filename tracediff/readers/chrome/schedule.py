@@ -8,8 +8,8 @@ from functools import partial
 from itertools import chain, groupby, islice
 from typing import TypeVar
 
-from tracediff.base.workers import CAN_FORK, process_pool
-from tracediff.readers.chrome.events import Text
+from tracediff.base.workers import CAN_FORK, Task, process_pool
+from tracediff.readers.chrome.repair import Text
 
 T = TypeVar("T")
 Block = list[Text]  # in pieces, which are copied only once
@@ -80,11 +80,12 @@ def _in_workers(
             ring.write(piece)
         stop = ring.tell()
         task = pool.submit(_work_shared, work, id(ring), start, stop)
-        waiting.append((partial(_copied, ring, start, stop), task.result))
+        waiting.append((partial(_copied, task, ring, start, stop), task.result))
     yield from waiting
 
 
-def _copied(ring: mmap.mmap, start: int, stop: int) -> bytes:
+def _copied(task: Task[T], ring: mmap.mmap, start: int, stop: int) -> bytes:
+    task.wait()  # its worker changes bytes of the slot, and puts them back
     return ring[start:stop]
 
 
