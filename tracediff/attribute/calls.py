@@ -24,10 +24,9 @@ class HostCalls(NamedTuple):
 
 def steps_at(work: Work, time_ns: Ints) -> Ints:
     """The step that the host was in at each moment, or -1."""
-    begin_ns = np.array([step.window.calls_begin_ns for step in work.steps], dtype=np.int64)
-    end_ns = np.array([step.window.calls_end_ns for step in work.steps], dtype=np.int64)
-    step = np.searchsorted(np.maximum.accumulate(begin_ns), time_ns, side="right") - 1
-    return np.where(time_ns < pick(end_ns, step), step, -1)
+    windows = work.windows()
+    step = np.searchsorted(np.maximum.accumulate(windows.calls_begin_ns), time_ns, side="right") - 1
+    return np.where(time_ns < pick(windows.calls_end_ns, step), step, -1)
 
 
 def find_calls(work: Work, events: HostEvents, reason: Reason, doings: Interner) -> HostCalls:

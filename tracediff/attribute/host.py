@@ -24,9 +24,9 @@ class Doing(NamedTuple):
 class Spent(NamedTuple):
     """What the host did in some stretches, summed for each, in the order in which it first did so."""
 
-    stretch: Ints
+    step: Ints
     doing: Ints
-    before_mark: Ints  # 1 if it began before the mark of the stretch's step
+    before_mark: Ints  # 1 if it began before its step's mark
     duration_ns: Ints
 
 

@@ -70,8 +70,7 @@ class GapExplainer:
         self._has_launches = bool(work.linked.any())
         self._inside_replay = work.replayed & ~work.first_of_launch
         self._lead_ns = _clock_leads(work)
-        self._mark_ns = np.array([step.window.host_begin_ns for step in work.steps], dtype=np.int64)
-        self._begin_ns = np.array([step.window.begin_ns for step in work.steps], dtype=np.int64)
+        self._windows = work.windows()
         self._queued: list[IdleTime] = []
         self._waiting: list[IdleTime] = []
         self._before_mark: list[Ints] = []  # of `_waiting`, as in `Spent`
@@ -103,15 +102,15 @@ class GapExplainer:
 
     def _add_waits(self, step: Ints, event: Ints, start_ns: Ints, waited_ns: Ints) -> None:
         """`start_ns` is on the host's clock."""
-        syncs, own_thread = self._syncs, self._events.own_threads[step]
-        thread = np.where(event >= 0, pick(self._work.thread, event), own_thread)
+        syncs = self._syncs
+        thread = np.where(event >= 0, pick(self._work.thread, event), self._events.own_threads[step])
         stretches = Stretches(thread, start_ns, start_ns + waited_ns)
-        spent = _spent(self._events, stretches, own_thread, self._mark_ns[step], self._doings)
+        row, spent = _spent(self._events, stretches, step, self._windows.host_begin_ns, self._doings)
 
         sync = np.searchsorted(syncs.start_ns, stretches.end_ns, side="left") - 1
-        drained = pick(syncs.end_ns, sync) >= self._begin_ns[step] + self._lead_ns[step]
-        after, row = narrow(np.where(drained, pick(syncs.doing, sync), -1)), spent.stretch
-        self._waiting.append(IdleTime(step[row], spent.doing, after[row], event[row], spent.duration_ns))
+        drained = pick(syncs.end_ns, sync) >= self._windows.begin_ns[step] + self._lead_ns[step]
+        after = narrow(np.where(drained, pick(syncs.doing, sync), -1))
+        self._waiting.append(IdleTime(spent.step, spent.doing, after[row], event[row], spent.duration_ns))
         self._before_mark.append(spent.before_mark)
 
     def idle(self) -> Idle:
@@ -123,27 +122,24 @@ class GapExplainer:
 
 
 def explain_holds(work: Work, steps: Mask, events: HostEvents, syncs: HostCalls, doings: Interner) -> Spent:
-    """What held the host up between two launches, for long or in a sync. Its stretches are steps.
+    """What held the host up between two launches, for long or in a sync.
 
     The device may be busy meanwhile. But the host loses its lead, and the device waits for it later.
     """
     rows = np.flatnonzero(work.linked & (pick(steps.astype(np.int8), work.step, 0) > 0) & (not work.on_cpu))
     rows = rows[group(work.launch_ns[rows])[1]]
     step, end_ns = work.step[rows], launch_ends_of(work, rows)
-    windows = [each.window for each in work.steps]
-    wall_ns = np.array([window.end_ns - window.begin_ns for window in windows], dtype=np.int64)[step]
-    mark_ns = np.array([window.host_begin_ns for window in windows], dtype=np.int64)[step]
-    opens = np.array([window.opens for window in windows], dtype=bool)[step]
+    windows = work.windows()
+    wall_ns, mark_ns = (windows.end_ns - windows.begin_ns)[step], windows.host_begin_ns[step]
     all_ends_ns = launch_ends_of(work)[work.first_of_launch]
     all_ends_ns.sort(kind="stable")  # they are nearly in order
     before = np.searchsorted(all_ends_ns, end_ns, side="left") - 1
     start_ns = np.where(before >= 0, pick(all_ends_ns, before), mark_ns)
-    start_ns = np.where(opens, np.maximum(start_ns, mark_ns), start_ns)
+    start_ns = np.where(windows.opens[step], np.maximum(start_ns, mark_ns), start_ns)
     has_sync = np.searchsorted(syncs.start_ns, start_ns) < np.searchsorted(syncs.start_ns, end_ns)
     held = has_sync | (end_ns - start_ns > LONG_HOLD_SHARE * wall_ns)
-    stretches, step = Stretches(work.thread[rows], start_ns, end_ns).take(held), step[held]
-    spent = _spent(events, stretches, events.own_threads[step], mark_ns[held], doings)
-    spent = spent._replace(stretch=step[spent.stretch])
+    stretches = Stretches(work.thread[rows], start_ns, end_ns).take(held)
+    _, spent = _spent(events, stretches, step[held], windows.host_begin_ns, doings)
     return spent._replace(doing=with_request_waits(work, events, spent, doings))
 
 
@@ -154,18 +150,20 @@ def _clock_leads(work: Work) -> Ints:
 
 
 def _spent(
-    events: HostEvents, stretches: Stretches, own_thread: Ints, mark_ns: Ints, doings: Interner
-) -> Spent:
-    """Even one step can hold more ranges than a batch."""
-    parts = []
-    for rows in np.array_split(np.arange(len(own_thread)), 1 + events.count_near(stretches) // ROWS_A_BATCH):
+    events: HostEvents, stretches: Stretches, step: Ints, marks_ns: Ints, doings: Interner
+) -> tuple[Ints, Spent]:
+    """Each row's stretch, and the rows. `step` is each stretch's, and `marks_ns` are of all steps."""
+    own_thread, mark_ns, parts = events.own_threads[step], marks_ns[step], []
+    # Even one step can hold more ranges than a batch.
+    for rows in np.array_split(np.arange(len(step)), 1 + events.count_near(stretches) // ROWS_A_BATCH):
         row, pieces, doing = _on_host(events, stretches.take(rows), own_thread[rows], doings)
         keys = narrow(rows[row]), narrow(doing), (pieces.start_ns < mark_ns[rows[row]]).astype(np.int8)
         number, first = group(*keys)
         duration_ns = sums(number, pieces.end_ns - pieces.start_ns, len(first))
         order = np.lexsort((lowest(number, pieces.start_ns, len(first)), row[first]))
         parts.append([*(key[first[order]] for key in keys), duration_ns[order]])
-    return Spent(*map(np.concatenate, zip(*parts, strict=True)))
+    stretch, *columns = map(np.concatenate, zip(*parts, strict=True))
+    return stretch, Spent(step[stretch], *columns)
 
 
 def _on_host(

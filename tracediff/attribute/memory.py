@@ -26,7 +26,7 @@ class Memory:
     def __init__(self, work: Work, events: MemoryEvents) -> None:
         self.events = events = events.take(np.argsort(events.time_ns, kind="stable"))
         self._steps, self._step = len(work.steps), steps_at(work, events.time_ns)
-        begin_ns = np.array([step.window.calls_begin_ns for step in work.steps], dtype=np.int64)
+        begin_ns = work.windows().calls_begin_ns
         self._before = np.searchsorted(events.time_ns, begin_ns, side="left") - 1
         self.has_addresses = bool((events.address != -1).all())
         self._freed_at, was_allocated = _lifetimes(events)

@@ -24,9 +24,8 @@ def with_request_waits(work: Work, events: HostEvents, spent: Spent, doings: Int
     """`spent.doing`, in which a long pause before a prefill is a wait, unless stacks show work in it.
 
     Before a decode step the server has requests, so its usual look for new ones is work like any other.
-    The stretches of `spent` are steps.
     """
-    step = spent.stretch
+    step = spent.step
     phases = np.array([each.kind.phase for each in work.steps])
     prefills, decodes = phases == "prefill", phases == "decode"
     if not (prefills.any() or decodes.any()):

@@ -63,6 +63,17 @@ class Window(NamedTuple):
     opens: bool = False  # it follows no recorded step, so the wait before its mark is unknown
 
 
+class Windows(NamedTuple):
+    """Each step's `Window`, as columns."""
+
+    begin_ns: Ints
+    end_ns: Ints
+    host_begin_ns: Ints
+    calls_begin_ns: Ints
+    calls_end_ns: Ints
+    opens: Ints
+
+
 @dataclass
 class Step:
     kind: StepKind = StepKind()  # noqa: RUF009 - immutable
@@ -188,6 +199,10 @@ class Work:
         is_first = np.zeros(len(self), dtype=bool)
         is_first[first[first < len(self)]] = True
         return is_first
+
+    def windows(self) -> Windows:
+        columns = np.array([step.window for step in self.steps], dtype=np.int64)
+        return Windows(*columns.reshape(-1, len(Window._fields)).T.copy())
 
     def give_ops(self, rows: Ints, site: Ints | list[int], op_call: Ints) -> None:
         self.site, self.op_call = with_rows(self.site, rows, site), with_rows(self.op_call, rows, op_call)

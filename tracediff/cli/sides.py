@@ -11,8 +11,8 @@ from tracediff.cli.output import Reading, tell
 from tracediff.cli.publish import Publisher
 from tracediff.gate.model import Comparison
 from tracediff.gate.rules import Gate
-from tracediff.kernels.categories import may_do_dense_matrix_work
-from tracediff.kernels.peaks import find_peaks
+from tracediff.kernels.categories import rule_tables
+from tracediff.kernels.peaks import known_devices
 from tracediff.loading.ahead import Ahead
 from tracediff.loading.options import ReadOptions
 from tracediff.project.policy import Policy
@@ -37,8 +37,8 @@ def _prepare() -> None:
     import_module("tracediff.project.comparing")
     import_module("tracediff.reports.compare.brief")
     build_validators(import_module("tracediff.diff.model"))
-    find_peaks("", None)  # the first call of each of these reads its table
-    may_do_dense_matrix_work("gemm")
+    known_devices()
+    rule_tables()
 
 
 def compare_two(

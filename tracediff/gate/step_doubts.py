@@ -1,33 +1,33 @@
 """What the way that steps were found, sized and paired leaves in doubt."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from operator import mul
-from statistics import median
 from typing import NamedTuple
 
 from tracediff.base.terms import INFERRED_SOURCES, PHASES, phases_named
-from tracediff.base.units import format_time
 from tracediff.diff.aligned import Aligned
-from tracediff.diff.likeness import SAME_AMOUNT, Profile, agreeing_calls, found_differently, was_launched
-from tracediff.diff.samples import MIN_SAMPLES, KindPair, Steps, figure, weighted_figure
+from tracediff.diff.likeness import Profile, agreeing_calls, found_differently
+from tracediff.diff.samples import MIN_SAMPLES, KindPair, figure
 from tracediff.diff.selectors import Selector
 from tracediff.diff.wholes import has_same_work
+from tracediff.gate.allowances import (
+    added_by_cut,
+    added_by_merging,
+    added_by_mix,
+    added_by_position,
+    added_by_size,
+    hidden_by_mix,
+    hidden_by_size,
+)
 from tracediff.gate.graph_doubts import TRACE_NODES, are_cut_alike, may_hold_lone_kinds
-from tracediff.gate.mixes import added_by_merging, added_by_mix, hidden_by_mix
 from tracediff.gate.model import Check, Topic, doubted, on_inputs
+from tracediff.gate.outside_doubts import outside_doubts, outside_steps
 from tracediff.gate.rules import Gate, Rule
-from tracediff.snapshot.core import Core
-from tracediff.snapshot.metrics import COMPUTE, DEVICE, GATED_WALL, MARKED, STEP
-from tracediff.snapshot.tables import Node, Row
+from tracediff.snapshot.metrics import DEVICE, GATED_WALL, MARKED, STEP
 
-# Reading a model's weights takes as long as computing this many tokens does, on today's accelerators.
-FIXED_COST_TOKENS = 300
 MAX_HIDDEN = 2  # times the limit, that a pass may be off by if all of a small step's time is fixed
-SET_UP_COPY_GROWTH = 0.5  # uploads from pageable memory vary by tens of percent
 SET_UP_COPY_SHARE = 0.02  # of an input; with more, its whole time is too noisy to fail on
-LONG_FIRST_STEP = 2  # times the usual step; on a device, mere warm-up seldom takes as long on both sides
-FIRST_STEP_GROWTH = 0.5
 _RECORD_ALIKE = "Record both sides with the same marks and profiler options, or refresh the baseline."
 _SAME_REQUESTS = "Run the same requests on both sides, and record the same steps of them."
 _OTHER_MIX = "the steps are of several sizes, in another mix on each side"
@@ -46,7 +46,7 @@ def with_step_doubts(
     """The checks that `apply` makes of the rules, less those that the steps cannot bear, and the doubts."""
     by_precedence = sorted(gate.rules, key=lambda rule: rule.phase != "step")
     rules = [each for rule in by_precedence for each in for_these_phases(rule, aligned)]
-    doubts = [*_left_over(aligned, gate), *_first_steps(aligned)]
+    doubts = outside_doubts(aligned, gate)
     if aligned.by_wholes:
         for rule in [rule for rule in rules if not _applies_to_wholes(rule)]:
             rules.remove(rule)
@@ -114,7 +114,7 @@ def _doubt_of_pass(check: Check, pairs: list[KindPair], aligned: Aligned) -> _Do
     delta_us, limit_us = check.delta_us or 0, check.limit_us or 0
     if aligned.by_wholes and delta_us > limit_us * _smallest_phase_share(aligned):
         return _Doubt("the inputs are compared whole, and the growth may all be in one phase", _RECORD_ALIKE)
-    hidden_us = _part_us(check, pairs, _hidden_by_size)
+    hidden_us = _part_us(check, pairs, hidden_by_size)
     if hidden_us and delta_us + hidden_us > MAX_HIDDEN * limit_us:
         return _Doubt("small steps gain from more tokens, which could hide a slowdown", _SAME_REQUESTS)
     hidden_us = _part_us(check, pairs, hidden_by_mix)
@@ -135,9 +135,9 @@ def _doubt_of_fail(check: Check, pairs: list[KindPair], aligned: Aligned) -> _Do
         return _Doubt(reason, "Mark the steps, or name their range with --step-marker.")
     if aligned.by_wholes and not _are_steady_wholes(aligned):
         return _Doubt("the inputs are compared whole, set-up and warm-up included", _RECORD_ALIKE)
-    if _excuses(check, _part_us(check, pairs, lambda pair: _added_by_size(pair, check.topic))):
+    if _excuses(check, _part_us(check, pairs, lambda pair: added_by_size(pair, check.topic))):
         return _Doubt("the steps' sizes differ, and time need not be in proportion to tokens", _SAME_REQUESTS)
-    if _excuses(check, _part_us(check, pairs, lambda pair: _added_by_position(pair, aligned))):
+    if _excuses(check, _part_us(check, pairs, lambda pair: added_by_position(pair, aligned))):
         reason = "steps lengthen through the run, and the new side may have been captured later in it"
         return _Doubt(reason, _SAME_REQUESTS)
     if _excuses(check, _part_us(check, pairs, added_by_mix)):
@@ -145,7 +145,7 @@ def _doubt_of_fail(check: Check, pairs: list[KindPair], aligned: Aligned) -> _Do
     lone = [steps for _, steps in aligned.pairing.lone[0]]
     if _excuses(check, _part_us(check, pairs, lambda pair: added_by_merging(pair, lone))):
         return _Doubt("the step now holds kernels that were a step of their own in the base", _MARK_WHOLE)
-    if _excuses(check, _part_us(check, pairs, lambda pair: _added_by_cut(pair, aligned))):
+    if _excuses(check, _part_us(check, pairs, lambda pair: added_by_cut(pair, aligned))):
         reason = "a step that runs only once has fewer kernels in the base, whose capture may have cut it"
         return _Doubt(reason, "Mark the steps, and start and stop the profiler between two of them.")
     return None
@@ -200,134 +200,12 @@ def _excuses(check: Check, excused_us: float) -> bool:
     return excused_us > 0 and (check.delta_us or 0) - excused_us <= (check.limit_us or 0)
 
 
-def _size_ratio(pair: KindPair) -> float:
-    if pair.base.scaled_to and pair.base.tokens and pair.new.tokens:
-        return pair.new.tokens / pair.base.tokens
-    return 1
-
-
-def _fixed_share(steps: Steps) -> float:
-    return min(FIXED_COST_TOKENS / (steps.tokens or 1), 1)
-
-
-def _added_by_size(pair: KindPair, topic: Topic) -> float:
-    """How much more a token may cost by size alone: attention outgrows tokens, and weights cost the same."""
-    if not pair.base.scaled_to and pair.base.tokens and pair.new.tokens:
-        # The sides count their tokens in ways that may not agree, so nothing was scaled.
-        return max(pair.new.tokens / pair.base.tokens - 1, 0)
-    ratio = _size_ratio(pair)
-    if ratio <= 1:
-        return (1 / ratio - 1) * _fixed_share(pair.base)
-    times = [(row.category, row.total_us) for table in pair.base.tables for _, row in table.rows()]
-    attention = sum(us for category, us in times if category == "attention") / (
-        sum(us for _, us in times) or 1
-    )
-    return (ratio - 1) * (1 if topic is Topic.ROWS else attention)
-
-
-def _hidden_by_size(pair: KindPair) -> float:
-    return max(1 - 1 / _size_ratio(pair), 0) * _fixed_share(pair.base)
-
-
-def _added_by_position(pair: KindPair, aligned: Aligned) -> float:
-    """How much longer the base's last steps are than its first. A prefill shows where a run begins."""
-    positions = pair.base.positions
-    if not positions or (pair.phase == "decode" and "prefill" in aligned.phases):
-        return 0
-    growths = []
-    for _, series in pair.base.series:
-        values, kept = series.values(COMPUTE), max(positions * series.kept // series.steps, 1)
-        growths.append(median(values[-kept:]) / (median(values[:kept]) or 1) - 1)
-    return max(median(growths), 0)
-
-
-def _added_by_cut(pair: KindPair, aligned: Aligned) -> float:
-    """With no marks, nothing shows that a step before or after the loop is whole, or only a piece."""
-    if (
-        aligned.base.marked_by not in INFERRED_SOURCES
-        or pair.base.count > pair.base.runs
-        or aligned.by_wholes
-    ):
-        return 0
-    base, new = Profile(pair.base.tables), Profile(pair.new.tables)
-    added = new.kernels - base.kernels
-    if added <= 0 or not base.time_us:
-        return 0
-    # The lost kernels may have been longer than the others, but the others must take the same time.
-    old, now = base.time_a_call(), new.time_a_call()
-    slower = sum(now[name] > SAME_AMOUNT * old[name] for name in old.keys() & now.keys())
-    return 0 if 2 * slower > len(old) else max(new.time_us / base.time_us - 1, 0)
-
-
 def _are_steady_wholes(aligned: Aligned) -> bool:
     """A trace with no steps is always gated whole."""
     if not all(core.marked_by for core in aligned.originals):
         return True
     for core in aligned.originals:
-        copies_us = sum(row.total_us for _, row in _outside_steps(core) if row.role == "copy")
+        copies_us = sum(row.total_us for _, row in outside_steps(core) if row.role == "copy")
         if core.clock == "cpu" or copies_us > SET_UP_COPY_SHARE * core.lanes[0].total_us:
             return False
     return True
-
-
-def _outside_steps(core: Core) -> Iterator[tuple[Node, Row]]:
-    """Fragments and idle passes are not here: their amount is an accident of the capture."""
-    for table, node, row in core.rows():
-        if table.phase == "(no step)" and table.work in ("", "outside steps") and was_launched(table, node):
-            yield node, row
-
-
-def _left_over(aligned: Aligned, gate: Gate) -> Iterator[Check]:
-    """Work in no step, and in kinds of `step` that found no match, is compared as one sum a side."""
-    step_us = weighted_figure(aligned.pairing.pairs, 0, DEVICE)
-    sides = []
-    for core, lone in zip((aligned.base, aligned.new), aligned.pairing.lone, strict=True):
-        tables = [table for _, steps in lone for table in steps.tables if table.phase == "step"]
-        sides.append([*_outside_steps(core), *(each for table in tables for each in table.rows())])
-    for rule in gate.rules:
-        if rule.phase not in (None, "step"):
-            continue
-        (base_us, copies_us), (new_us, _) = (
-            _covered_us(rows, rule, len(core.lanes))
-            for rows, core in zip(sides, (aligned.base, aligned.new), strict=True)
-        )
-        # On a CPU, set-up takes in a library's first calls, and is as erratic as an upload.
-        erratic_us = base_us if aligned.base.clock == "cpu" else copies_us
-        if new_us - base_us > rule.threshold.of(step_us + base_us) + SET_UP_COPY_GROWTH * erratic_us:
-            message = (
-                f"Work outside the compared steps grew from {format_time(base_us)} to {format_time(new_us)}."
-            )
-            advice = "Put it into steps with --step-marker, or start the profiler after the set-up."
-            yield on_inputs("inconclusive", "work outside steps", message, advice, topic=Topic.COVERAGE)
-            return
-
-
-def _covered_us(rows: list[tuple[Node, Row]], rule: Rule, lanes: int) -> tuple[float, float]:
-    """Of one rank in one run: the time that the rule covers, and the copies in it."""
-    target = COMPUTE if rule.target is STEP else rule.target
-    if isinstance(target, Selector):
-        covered = [row for node, row in rows if target.subjects(row, node.path)]
-    else:
-        covered = [row for _, row in rows if target.holds and target.holds(row.category, row.role)]
-    copies_us = sum(row.total_us for row in covered if row.role == "copy")
-    return sum(row.total_us for row in covered) / lanes, copies_us / lanes
-
-
-def _first_steps(aligned: Aligned) -> Iterator[Check]:
-    """Without shapes, a first step that does more work of the same sort looks like warm-up."""
-    if aligned.base.clock == "cpu":
-        return
-    for pair in aligned.pairing.pairs:
-        if not (pair.base.warm_ups and pair.new.warm_ups):
-            continue
-        base_us, new_us = (
-            median(series.values(COMPUTE)[0] for _, series in side.series) for side in (pair.base, pair.new)
-        )
-        is_long = base_us > LONG_FIRST_STEP * figure(pair.base.samples(COMPUTE))
-        if is_long and new_us > (1 + FIRST_STEP_GROWTH) * base_us:
-            message = (
-                f"The first step, left out as warm-up, grew from {format_time(base_us)} "
-                f"to {format_time(new_us)}."
-            )
-            advice = "Warm up before the profiler starts, or compare that step alone with --steps 0."
-            yield on_inputs("inconclusive", "first step", message, advice, pair.phase, Topic.COVERAGE)

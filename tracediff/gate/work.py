@@ -1,6 +1,5 @@
 """Lets counts inform a verdict on time: they say whether a slowdown has a cause in the program."""
 
-import re
 from collections import defaultdict
 from functools import cached_property
 from math import isclose
@@ -13,6 +12,7 @@ from tracediff.diff.entries import Entry, kernel_calls, time_of
 from tracediff.diff.model import CounterChange
 from tracediff.gate.judging import over
 from tracediff.gate.model import Check, Topic, doubted
+from tracediff.kernels.names import without_origin
 from tracediff.snapshot import metrics
 from tracediff.snapshot.metrics import Metric
 
@@ -21,8 +21,6 @@ MIN_UNCHANGED_SHARE = 0.2
 # On a CPU, new host code is a cause only if idle time grew this many times as much as the machine slowed.
 IDLE_TIMES_MACHINE = 2
 _SAME_CALLS = 0.01  # relative; a first step's set-up is in the rows' counts
-# What an HLO op came from, as in `fusion:dot_general`. A file that lacks shapes may lack that too.
-_ORIGIN = re.compile(r"(?<!:):\w+$")
 _OF_SHAPES = (metrics.FLOPS, metrics.BYTES)
 _OF_WORK = (*_OF_SHAPES, metrics.KERNELS, metrics.OPS)
 _RECORD_RUNS = "Record three or more runs a side to gate CPU time, or gate the work itself with count:*=0."
@@ -93,6 +91,7 @@ class WorkEvidence:
         ]
         by_op = all(any(each.op for each in side) for side in sides)
         by_shape = all(any(each.row.inputs for each in side) for side in sides)
+        # A file that lacks shapes may also lack what its ops came from.
         knows_origins = by_shape or not any(each.row.inputs for side in sides for each in side)
         # Shapes that follow the data differ between runs of the same work.
         trends = {counter_change(self._phase, self._pairs, each).trend for each in _OF_SHAPES}
@@ -101,7 +100,7 @@ class WorkEvidence:
         for number, side in enumerate(sides):
             for entry in side:
                 name = entry.op if by_op and entry.op else entry.kernel
-                name = name if knows_origins else _ORIGIN.sub("", name)
+                name = name if knows_origins else without_origin(name)
                 groups[name, entry.row.inputs if by_shape else ""][number].append(entry)
         return list(groups.values())
 

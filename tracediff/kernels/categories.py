@@ -77,7 +77,7 @@ class _Tables:
 
 
 @cache
-def _tables() -> _Tables:
+def rule_tables() -> _Tables:
     return _Tables()
 
 
@@ -120,7 +120,7 @@ def _serves_experts(ops: tuple[str, ...], module: str) -> bool:
 
 @cache
 def _context(name: str) -> str | None:
-    return _tables().context.first_match(name)
+    return rule_tables().context.first_match(name)
 
 
 @cache
@@ -129,7 +129,7 @@ def _by_kernel(kernel: str) -> str | None:
     base = base_name(kernel)
     # A launcher's namespace can be the only sign of the library, as in cutlass_cudnn::Kernel.
     name = base if base == outer or not arguments else f"{outer}::{base}"
-    tables = _tables()
+    tables = rule_tables()
     if arguments and (generic := _generic(name)):
         return tables.templates[generic].first_match(arguments) or _by_name(name)
     return _by_name(name)
@@ -137,12 +137,12 @@ def _by_kernel(kernel: str) -> str | None:
 
 @cache
 def _generic(name: str) -> str | None:
-    return _tables().generic.first_match(name)
+    return rule_tables().generic.first_match(name)
 
 
 @cache
 def _by_name(name: str) -> str | None:
-    tables = _tables()
+    tables = rule_tables()
     if fused := _FUSED.match(name):
         words = words_of(name[fused.end() :])
         only_moves = words and tables.movement.issuperset(words)

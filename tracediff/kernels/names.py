@@ -53,6 +53,11 @@ def stable_name(raw: str) -> str:
     return _settled(raw, _tidy_kernel)
 
 
+def without_origin(op: str) -> str:
+    """An HLO op without what it came from: `fusion` for `fusion:dot_general`."""
+    return re.sub(r"(?<!:):\w+$", "", op)
+
+
 def without_tile(stable: str) -> str:
     """The name as the first release spelled it."""
     return _TILE.sub("", stable) if stable.endswith("]") else stable

@@ -51,7 +51,7 @@ def _words(name: str) -> list[str]:
 
 
 @cache
-def _devices() -> tuple[_Device, ...]:
+def known_devices() -> tuple[_Device, ...]:
     return tuple(
         _Device(
             Peaks(
@@ -88,7 +88,7 @@ def find_peaks(
         return None
     named = [
         device
-        for device in _devices()
+        for device in known_devices()
         if any(entry <= words for entry in device.match) and not device.unless & words
     ]
     if not named:
@@ -103,7 +103,7 @@ def find_peaks(
 
 
 def _shared_by_parts_with(compute_units: int | None, memory_gib: int | None) -> Peaks | None:
-    alike = [device for device in _devices() if compute_units and device.compute_units == compute_units]
+    alike = [device for device in known_devices() if compute_units and device.compute_units == compute_units]
     same_memory = [device for device in alike if memory_gib and device.memory_gib == memory_gib]
     parts = [device.peaks for device in same_memory or alike]
     if not parts:

@@ -54,7 +54,7 @@ def add_idle_rows(placed: Placed, idle: Idle) -> None:
 
 
 def add_held_rows(placed: Placed, held: Spent, doings: list[Doing]) -> None:
-    for table, (number,), figures in _totals(placed, 1000, held.stretch, held.duration_ns, held.doing):
+    for table, (number,), figures in _totals(placed, 1000, held.step, held.duration_ns, held.doing):
         reason, path, op, source = doings[number]
         row = HostRow.model_validate({"name": reason, "path": path, "op": op, "source": source, **figures})
         placed.tables[table].held.append(row)
