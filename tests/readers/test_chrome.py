@@ -13,7 +13,7 @@ from tracediff.base.errors import FileError
 from tracediff.readers import source
 from tracediff.readers.chrome import events as decoding
 from tracediff.readers.chrome import scanner, schedule
-from tracediff.readers.chrome.events import Event
+from tracediff.readers.chrome.shapes import Event
 from tracediff.snapshot.store import to_text
 
 BITS = ["},{", '}, {"ph":', '"traceEvents":[', "]}", "}],", '"', "\\", "\n", "é", "😀", "inf,", "x" * 40, " "]
@@ -94,6 +94,24 @@ def test_the_scan_agrees_with_json_loads(tmp_path, cut_anyhow, seed):
         {k: json.loads(v) if isinstance(v, bytes) else v for k, v in e.items()} for e in events
     ] == expected
     assert (found, notices) == ({} if seed % 5 == 0 else {**json.loads(text), "traceEvents": []}, [])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_only_flows_of_unused_categories_are_left_out(tmp_path, cut_anyhow, seed):
+    chance = random.Random(seed)
+    odd = [{"ph": "s", "cat": "used"}, {"ph": "i", "cat": "unused"}, {"ph": "f"}, {"cat": "unused"}]
+    odd += [{"ph": "X", "cat": "used", "implied ph": "B"}]
+    usual = [{"ph": phase, "cat": "unused"} for phase in "sfX"]
+    kinds = [chance.choice(odd if chance.random() < 0.01 else usual) for _ in range(400)]
+    listed = [shuffled(chance, {**kind, "name": str(at), "ts": at}) for at, kind in enumerate(kinds)]
+    path = write(tmp_path / "t.json", laid_out(chance, listed))
+    file = source.Source(path, "t", cut_anyhow(chance))
+
+    parts = scanner.scan(file, as_dicts, unused_flows=frozenset({"unused"})).parts
+    found = [(event["ph"], event["cat"], event["name"]) for part in parts for event in part]
+    expected = [(event.get("ph"), event.get("cat"), event["name"]) for event in listed]
+    flows = {each for each in expected if each[:2] in (("s", "unused"), ("f", "unused"))}
+    assert [each for each in found if each not in flows] == [each for each in expected if each not in flows]
 
 
 def damaged(chance, text):

@@ -8,7 +8,7 @@ import tracediff
 from tests.builder import Builder, transformer
 from tests.readers.built import codes, launch_times, names, one, ranges, traces, write
 from tracediff.base.errors import NotATraceError
-from tracediff.readers.chrome import events as chrome_events
+from tracediff.readers.chrome.shapes import run_decoder
 from tracediff.snapshot.store import to_text
 
 
@@ -112,8 +112,8 @@ def test_names_and_metadata_may_look_like_the_file_itself(saved):
         (["1712345678901233", "8796093022207.999"], [1712345678901233000, 8796093022207999]),
     ],
 )
-def test_times_are_exact_nanoseconds(tmp_path, monkeypatch, written, ns):
-    monkeypatch.setattr(chrome_events, "_RUNS", chrome_events._RunDecoder())
+def test_times_are_exact_nanoseconds(tmp_path, written, ns):
+    run_decoder.cache_clear()
     events = ",".join(f'{{"ph":"X","cat":"kernel","name":"k","ts":{ts},"dur":0.001}}' for ts in written)
     path = write(tmp_path / "t.json", f'{{"traceEvents": [{events}]}}')
     for trace in (one(path), one(path)):  # the second time, its kind of event is known

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracediff.base.terms import BOUNDS, Bound, Notice
-from tracediff.readers.chrome.events import Event
 from tracediff.readers.chrome.numbers import BAD_TIME, exact_ns
 from tracediff.readers.chrome.repair import decode_leniently
 from tracediff.readers.chrome.scanner import scan
+from tracediff.readers.chrome.shapes import Event
 from tracediff.readers.columns import device_events, each_distinct, interned, numbers, role
 from tracediff.readers.source import Source
 from tracediff.trace.columns import Interner, Trace

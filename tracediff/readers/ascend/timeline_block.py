@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from tracediff.readers.ascend.host import python_range
-from tracediff.readers.chrome.events import Event, decode_args
+from tracediff.readers.chrome.events import decode_args
 from tracediff.readers.chrome.numbers import exact_ns, loose_int
+from tracediff.readers.chrome.shapes import Event
 from tracediff.trace.activity import PYTHON_GC
 from tracediff.trace.columns import RangeKind
 

@@ -10,40 +10,17 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from operator import attrgetter
-from types import GenericAlias
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
-from msgspec import Meta, Raw
+from msgspec import Raw
 
-from tracediff.readers.chrome.numbers import FLOAT_EXACT_US, MAX_US, Time
 from tracediff.readers.chrome.repair import EVENT_FIELD, UNDECODABLE, Text, decode_leniently, is_utf8, repairs
+from tracediff.readers.chrome.shapes import Event, RunDecoder
 
 Args = TypeVar("Args", bound=msgspec.Struct)
-NO_ARGS = Raw(b"{}")
-NULL = Raw(b"null")
 # Each is tried in several ways, so without a limit a file of rubbish would take hours.
 MAX_SKIPPED = 100_000
-
-if TYPE_CHECKING:
-    _Time = Time
-else:
-    _Time = Raw  # msgspec takes no union with it
-
-
-class Event(msgspec.Struct, gc=False):
-    """A time stays text, which is exact however it is written, unless a number is known to hold it."""
-
-    ph: str | None = None
-    cat: str | None = None
-    name: str = ""
-    pid: int | str | None = None
-    tid: int | str | None = None
-    ts: _Time = NULL
-    dur: _Time = NULL
-    id: int | str | None = None
-    args: Raw = NO_ARGS
 
 
 @dataclass
@@ -52,7 +29,7 @@ class Decoded:
 
     rest: bytes = b""  # an event that the block cut short, or what follows the array
     ended: bool = False  # the array's closing bracket was in this block
-    read: int = 0  # events, the mended ones among them
+    has_events: bool = False
     mended: int = 0
     skipped: int = 0
     lost: int = 0  # of those skipped, the ones that may have been device work or step marks
@@ -83,7 +60,6 @@ _CATEGORY = re.compile(rb'"cat"\s*:\s*"(\w*)"')
 _HOST_ONLY = re.compile(rb"python_function|cpu_op|operator|cpu_instant_event|ac2g|fwdbwd|async\w*", re.I)
 _MAY_HIDE_WORK = re.compile(rb"ProfilerStep#|\0{16}")
 
-_MANY = msgspec.json.Decoder(list[Event])
 _ONE = msgspec.json.Decoder(Event)
 _FIELDS = msgspec.json.Decoder(dict[str, Raw])
 _MEASURE = json.JSONDecoder(strict=False, parse_int=len)  # `int` refuses thousands of digits
@@ -93,40 +69,6 @@ _LONGEST_RUN_BYTES = 128 << 10  # so that its text and events stay in the proces
 _TOKEN_BYTES = 16  # an error this close to the end may be a cut `-Infinity` or escape
 _OVERSHOOT_BYTES = 256  # a string that lacks its closing quote runs on into the next event's first key
 _MAX_ENDS_TRIED = 8
-_MAX_LEARNED = 64  # phases and categories together; profilers have about 20
-_EXACT_TIME = Annotated[int, Meta(ge=0, lt=int(MAX_US))] | Annotated[float, Meta(ge=0, lt=FLOAT_EXACT_US)]
-
-
-class _RunDecoder:
-    """First tries a run as events whose times fit numbers, of the phases and categories seen so far.
-
-    Such an event takes three objects fewer, and its times need no second decoding.
-    """
-
-    def __init__(self) -> None:
-        self._seen: dict[str, set[str | None]] = {"ph": {None}, "cat": {None}}
-        self._usual: Any = None
-
-    def decode(self, run: Text) -> list[Event]:
-        if self._usual:
-            with suppress(msgspec.ValidationError):
-                usual: list[Event] = self._usual.decode(run)
-                return usual
-        events = _MANY.decode(run)
-        self._learn(events)
-        return events
-
-    def _learn(self, events: list[Event]) -> None:
-        seen = {key: known.union(map(attrgetter(key), events)) for key, known in self._seen.items()}
-        if seen == self._seen or sum(map(len, seen.values())) > _MAX_LEARNED:
-            return
-        fields: list[Any] = [(key, Literal[tuple(values)], None) for key, values in seen.items()]
-        fields += [("ts", _EXACT_TIME, NULL), ("dur", _EXACT_TIME, NULL)]
-        shape = msgspec.defstruct("UsualEvent", fields, bases=(Event,), gc=False)
-        self._seen, self._usual = seen, msgspec.json.Decoder(GenericAlias(list, shape))
-
-
-_RUNS = _RunDecoder()
 
 
 def decode_args(args: Raw, shape: type[Args]) -> Args:
@@ -139,7 +81,7 @@ def decode_args(args: Raw, shape: type[Args]) -> Args:
     return shape()
 
 
-def decode_runs(block: Text, result: Decoded, *, final: bool) -> Iterator[list[Event]]:
+def decode_runs(block: Text, decoder: RunDecoder, result: Decoded, *, final: bool) -> Iterator[list[Event]]:
     """The events, some hundreds at a time. `result` is complete once the last were taken.
 
     `block` starts at an event. Unless it is final, it ends with `},` and perhaps white space. If it
@@ -151,8 +93,9 @@ def decode_runs(block: Text, result: Decoded, *, final: bool) -> Iterator[list[E
             result.ended, result.rest = True, bytes(block[at + 1 :])
             return
         if stride >= _SHORTEST_RUN_BYTES:
-            events, end = _read_run(block, at, stride)
-            stride = min(2 * stride, _LONGEST_RUN_BYTES) if events else stride // 8
+            events, end = _read_run(block, at, stride, decoder)
+            stride = min(2 * stride, _LONGEST_RUN_BYTES) if end > at else stride // 8
+            result.has_events |= end > at
         else:
             block = bytes(block)
             if not (read := _read_event(block, at, final, result)):
@@ -160,8 +103,8 @@ def decode_runs(block: Text, result: Decoded, *, final: bool) -> Iterator[list[E
                 return
             events, end = read
             stride += end - at
+            result.has_events |= bool(events)
         at = end
-        result.read += len(events)
         yield events
 
 
@@ -170,15 +113,15 @@ def _after_separators(block: Text, at: int) -> int:
     return between.end() if between else at
 
 
-def _read_run(block: Text, at: int, size: int) -> _Read:
-    """About `size` bytes of events; none if they are not all sound."""
+def _read_run(block: Text, at: int, size: int, decoder: RunDecoder) -> _Read:
+    """About `size` bytes of events. If they are not all sound, it ends where it began."""
     if boundary := LIKELY_BOUNDARY.search(block, at + size, at + 2 * size):
         end = boundary.start() + 1
     else:
         end = at + bytes(block[at : at + 2 * size]).rfind(b"}") + 1
     with suppress(*UNDECODABLE), _in_brackets(block, at, end) as run:
-        events = _RUNS.decode(run)
-        if events and is_utf8(run):
+        events = decoder.decode(run)
+        if is_utf8(run):
             return _Read(events, end)
     return _Read([], at)
 

@@ -19,16 +19,10 @@ import numpy as np
 from tracediff.base.errors import FileError, NotATraceError
 from tracediff.base.terms import Notice
 from tracediff.base.units import counted
-from tracediff.readers.chrome.events import (
-    ANY_BOUNDARY,
-    LIKELY_BOUNDARY,
-    MAX_SKIPPED,
-    Decoded,
-    Event,
-    decode_runs,
-)
+from tracediff.readers.chrome.events import ANY_BOUNDARY, LIKELY_BOUNDARY, MAX_SKIPPED, Decoded, decode_runs
 from tracediff.readers.chrome.repair import MAX_MENDED_BYTES, Text, decode_mending, open_brackets
 from tracediff.readers.chrome.schedule import Block, schedule
+from tracediff.readers.chrome.shapes import Event, run_decoder
 from tracediff.readers.source import Source, TruncatedError
 
 T = TypeVar("T")
@@ -50,20 +44,25 @@ class Scan(Generic[T]):
     parts: list[T] = field(default_factory=list)
     metadata: dict[str, Any] = field(default_factory=dict)
     notices: list[Notice] = field(default_factory=list)
-    events: int = 0
+    has_events: bool = False
     salvaged: bool = False
     skipped_events: bool = False  # `salvaged` counts only those that would be device work to Kineto
 
 
-def scan(source: Source, reduce: Reduce[T], absorb: Callable[[T], T] = lambda part: part) -> Scan[T]:
+def scan(
+    source: Source,
+    reduce: Reduce[T],
+    absorb: Callable[[T], T] = lambda part: part,
+    unused_flows: frozenset[str] = frozenset(),
+) -> Scan[T]:
     """Run `reduce`, a module-level function, on each block's events, and `absorb` here on its results.
 
     The events are decoded as `reduce` takes them, and it must take them all. One that it drops at once costs
-    less than one that it holds on to.
+    less than one that it holds on to. Flows of the categories in `unused_flows` may be left out.
     """
     _keep_freed_memory()
     with source.nesting_checked():
-        return _Scanner(source, reduce, absorb).run()
+        return _Scanner(source, partial(_work, reduce, unused_flows), absorb).run()
 
 
 @cache
@@ -77,9 +76,12 @@ def _keep_freed_memory() -> None:
     np.empty(_LARGEST_KEPT_BYTES, dtype=np.int8)
 
 
-def _work(reduce: Reduce[T], block: Text, *, final: bool = False) -> tuple[T, Decoded]:
+def _work(
+    reduce: Reduce[T], unused_flows: frozenset[str], block: Text, *, final: bool = False
+) -> tuple[T, Decoded]:
     decoded = Decoded()
-    return reduce(chain.from_iterable(decode_runs(block, decoded, final=final))), decoded
+    runs = decode_runs(block, run_decoder(unused_flows), decoded, final=final)
+    return reduce(chain.from_iterable(runs)), decoded
 
 
 def _last_cut(chunk: bytes) -> int:
@@ -115,8 +117,10 @@ def _holds_overlong_event(*pieces: Text) -> bool:
 
 
 class _Scanner(Generic[T]):
-    def __init__(self, source: Source, reduce: Reduce[T], absorb: Callable[[T], T]) -> None:
-        self.source, self.reduce, self.absorb = source, reduce, absorb
+    def __init__(
+        self, source: Source, work: Callable[..., tuple[T, Decoded]], absorb: Callable[[T], T]
+    ) -> None:
+        self.source, self.work, self.absorb = source, work, absorb
         self.result: Scan[T] = Scan()
         self.total = Decoded()
         self.damage: TruncatedError | None = None  # the first that only --salvage reads past
@@ -127,7 +131,7 @@ class _Scanner(Generic[T]):
         head, first = self._find_array(chunks)
         with ExitStack() as stack:
             blocks = self._blocks(chain([first], chunks))
-            for text, work in schedule(blocks, partial(_work, self.reduce), self.source.jobs, stack):
+            for text, work in schedule(blocks, self.work, self.source.jobs, stack):
                 self._take(text, work)
         self._take(lambda: bytes(self.tail), None)
         if not self.total.ended:
@@ -208,11 +212,11 @@ class _Scanner(Generic[T]):
         else:
             block = total.rest + text()
             self._refuse_overlong_event(block)
-            part, decoded = _work(self.reduce, block, final=work is None)
+            part, decoded = self.work(block, final=work is None)
         if len(decoded.rest) > MAX_EVENT_BYTES:
             raise self._too_long("one event or value", MAX_EVENT_BYTES)
         total.rest, total.ended = decoded.rest, decoded.ended
-        self.result.events += decoded.read
+        self.result.has_events |= decoded.has_events
         total.mended += decoded.mended
         total.skipped += decoded.skipped
         total.lost += decoded.lost

@@ -11,8 +11,9 @@ import msgspec
 import numpy as np
 from msgspec import Raw
 
-from tracediff.readers.chrome.events import NULL, Args, Event, decode_args
+from tracediff.readers.chrome.events import Args, decode_args
 from tracediff.readers.chrome.repair import UNDECODABLE
+from tracediff.readers.chrome.shapes import NULL, Event
 from tracediff.trace.columns import Ints
 
 CPU = 0  # PyTorch's device type

@@ -7,8 +7,8 @@ import msgspec
 import numpy as np
 from msgspec import Raw
 
-from tracediff.readers.chrome.events import NULL, Event
 from tracediff.readers.chrome.numbers import BAD_TIME, exact_ns
+from tracediff.readers.chrome.shapes import NULL, Event
 from tracediff.readers.kineto.block import Block, Table
 from tracediff.readers.kineto.reducing import reduce_block
 from tracediff.readers.source import OtherFormat

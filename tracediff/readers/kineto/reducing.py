@@ -11,7 +11,6 @@ import numpy as np
 
 from tracediff.base.terms import ROLES
 from tracediff.readers.calls import LONG_CALL_NS, call_kind
-from tracediff.readers.chrome.events import NULL, Event
 from tracediff.readers.chrome.numbers import (
     Time,
     exact_ns,
@@ -22,6 +21,7 @@ from tracediff.readers.chrome.numbers import (
     packed,
 )
 from tracediff.readers.chrome.repair import decode_leniently
+from tracediff.readers.chrome.shapes import NULL, Event
 from tracediff.readers.columns import block_count
 from tracediff.readers.host import MODULE_PREFIX, is_kept_frame
 from tracediff.readers.kineto.args import (
@@ -46,6 +46,8 @@ _STEP = "ProfilerStep#"
 _MEMORY = "[memory]"
 _GRID_OF_THREADS = "hipExtModuleLaunchKernel"  # every other launch gives its grid in blocks
 _TIMELESS = frozenset("stfMC")  # phases of flows, metadata and counters
+# From launches to their kernels, which the correlation ids tell as well.
+UNUSED_FLOWS = frozenset({"ac2g", "async", "async_gpu", "async_cpu_to_gpu"})
 
 _GROUPS = {
     "kernel": "kernel",
@@ -63,7 +65,7 @@ _GROUPS = {
     "forward_backward": "flow",
     **dict.fromkeys(["cuda_runtime", "cuda_driver", "runtime", "xpu_runtime", "xpu_driver"], "call"),
     **dict.fromkeys(["mtia_runtime", "privateuse1_runtime", "privateuse1_driver"], "call"),
-    **dict.fromkeys(["ac2g", "async", "async_gpu", "async_cpu_to_gpu", "cpu_instant_event"], "unused"),
+    **dict.fromkeys([*UNUSED_FLOWS, "cpu_instant_event"], "unused"),
     **dict.fromkeys(["cuda_sync", "cuda_event", "trace", "external_correlation"], "unused"),
 }
 # Signs that a span of an unknown category ran on an accelerator.

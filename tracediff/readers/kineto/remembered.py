@@ -5,7 +5,7 @@ from itertools import compress
 from operator import not_
 from typing import Any
 
-from tracediff.readers.chrome.events import Event
+from tracediff.readers.chrome.shapes import Event
 
 REMEMBERED = 1 << 16  # names
 

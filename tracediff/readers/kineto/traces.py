@@ -14,7 +14,7 @@ from tracediff.readers.kineto.collector import Collector
 from tracediff.readers.kineto.host_times import close_open_ranges, drop_mistimed
 from tracediff.readers.kineto.linking import link
 from tracediff.readers.kineto.metadata import LazyOperands, describe
-from tracediff.readers.kineto.reducing import reduce_block
+from tracediff.readers.kineto.reducing import UNUSED_FLOWS, reduce_block
 from tracediff.readers.source import Source
 from tracediff.trace.columns import Ints, MemoryEvents, RangeKind, Trace
 
@@ -25,7 +25,7 @@ _CATEGORIES_NAMED = 3
 
 def read(source: Source) -> list[Trace]:
     collector = Collector()
-    scanned = scan(source, reduce_block, collector.absorb)
+    scanned = scan(source, reduce_block, collector.absorb, UNUSED_FLOWS)
     with source.nesting_checked():
         events, calls, ranges, memory, flows, names, threads, operands = collector.finish()
     if not (len(events["name"]) or len(calls["name"]) or (ranges["kind"] != RangeKind.PROFILER).any()):
@@ -76,7 +76,9 @@ def _without_work(source: Source, scanned: Scan[Block]) -> FileError:
         cause = "it is damaged, and no kernel, op or launch is left to salvage"
         return source.error(cause, "record it again")
     cause = (
-        "it holds no kernel, op or launch of the PyTorch profiler" if scanned.events else "it holds no events"
+        "it holds no kernel, op or launch of the PyTorch profiler"
+        if scanned.has_events
+        else "it holds no events"
     )
     is_kineto = scanned.metadata.keys() & {"schemaVersion", "deviceProperties", "distributedInfo"}
     remedy = "record it with torch.profiler, and let at least one step finish"

@@ -8,9 +8,10 @@ import msgspec
 import numpy as np
 
 from tracediff.base.terms import Notice
-from tracediff.readers.chrome.events import Event, decode_args
+from tracediff.readers.chrome.events import decode_args
 from tracediff.readers.chrome.numbers import BAD_TIME, loose_int, nanoseconds
 from tracediff.readers.chrome.scanner import scan
+from tracediff.readers.chrome.shapes import Event
 from tracediff.readers.columns import numbers
 from tracediff.readers.source import Source
 from tracediff.readers.xla.devices import GPU_PLANE
