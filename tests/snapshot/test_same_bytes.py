@@ -2,10 +2,12 @@
 
 import pytest
 
+import tracediff
 from tests.builder import Builder
 from tests.command import cli_process
 from tests.test_properties import random_trace
 from tracediff.attribute import batches, idle
+from tracediff.snapshot import build
 from tracediff.snapshot.store import to_text
 
 
@@ -19,6 +21,14 @@ def test_batches_change_nothing(snap, monkeypatch, seed):
     whole = to_text(snap(random_trace(seed)))
     in_small_batches(monkeypatch, 40)
     assert to_text(snap(random_trace(seed))) == whole
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_second_thread_changes_nothing(tmp_path, monkeypatch, seed):
+    path = random_trace(seed).write(tmp_path / "trace.json")
+    monkeypatch.setattr(build, "ROWS_IN_THREADS", range(10**6))
+    alone, in_threads = (tracediff.load(path, tracediff.ReadOptions(jobs=jobs)) for jobs in (1, 2))
+    assert to_text(in_threads) == to_text(alone)
 
 
 def test_a_wait_for_requests_is_judged_against_the_steps_of_all_batches(snap, monkeypatch):

@@ -65,6 +65,20 @@ def in_threads(function: Callable[[Item], T], items: Iterable[Item], jobs: int) 
         raise failure
 
 
+def meanwhile(work: Callable[[], T]) -> Callable[[], T]:
+    """Starts `work` in a thread. Returns the function that waits for its result."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    thread = ThreadPoolExecutor(1)
+    future = thread.submit(work)
+
+    def result() -> T:
+        thread.shutdown()
+        return future.result()
+
+    return result
+
+
 class Task(Generic[T]):
     def __init__(self, pool: "Pool", call: tuple[Callable[..., T], tuple[Any, ...]]) -> None:
         self.pool, self.call = pool, call

@@ -35,7 +35,7 @@ def reduce_traces(source: Source, options: ReadOptions) -> list[Core]:
             for device, work in enumerate(attribute(trace, marker, captures)):
                 if options.phase or options.steps:
                     select_steps(work, options.phase, options.step_slice())
-                cores.append(build(work, device, options.detail))
+                cores.append(build(work, device, options.detail, source.jobs))
     return cores
 
 

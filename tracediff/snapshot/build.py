@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 
@@ -10,11 +11,12 @@ from tracediff.attribute.aside import aside_notices
 from tracediff.attribute.timeline import union_ns
 from tracediff.attribute.work import StepKind, Work
 from tracediff.base.terms import ASIDES, Lengths, Notice, is_made_up
+from tracediff.base.workers import meanwhile
 from tracediff.kernels.categories import builtin_digest
 from tracediff.kernels.names import base_name
 from tracediff.snapshot.build_blocks import build_blocks
 from tracediff.snapshot.build_rows import Placed, StepSlots, build_nodes, us
-from tracediff.snapshot.build_steps import StepMeasures
+from tracediff.snapshot.build_steps import StepMeasures, measure_host
 from tracediff.snapshot.build_strips import MAX_STRIPS, strip_of
 from tracediff.snapshot.core import OPS_PROFILED, WITH_PARTS, Core, Device, Warning
 from tracediff.snapshot.folding import MAX_ROWS, tidy
@@ -27,11 +29,18 @@ from tracediff.trace.columns import DeviceEvents, Interner, Ints, RangeKind
 
 MAX_TABLES = 24  # kinds with detailed rows; further ones have coarse rows, as far as there is room
 MAX_SERIES = 400  # kinds with step totals of their own
+# With fewer, there is little time to gain. With more, the analysis sets the peak of memory, which a second
+# thread would raise by a sixth.
+ROWS_IN_THREADS = range(100_000, 1_500_000)
 _FINGERPRINT_KERNELS = 8
 _UNNAMED = {"nvidia": "NVIDIA GPU", "amd": "AMD GPU", "ascend": "Ascend NPU"}
 
 
-def build(work: Work, device: int, detail: Detail) -> Core:
+def build(work: Work, device: int, detail: Detail, jobs: int = 1) -> Core:
+    rows = len(work) + len(work.trace.ranges) + len(work.trace.launches)
+    in_threads = jobs > 1 and rows in ROWS_IN_THREADS
+    of_host = partial(measure_host, work)
+    host = meanwhile(of_host) if in_threads else of_host
     ranked = _kinds_by_time(work)
     tables, table_of_step = _empty_tables(work, set(ranked[:MAX_TABLES]), _coarse_kinds(work, ranked))
     slot_of_step, is_first = np.full(len(work.steps), -1), np.zeros(len(work.steps), dtype=bool)
@@ -46,7 +55,7 @@ def build(work: Work, device: int, detail: Detail) -> Core:
     placed = Placed(work, tables, StepSlots(table_of_step, slot_of_step, is_first))
     build_nodes(placed)
     lane = _lane(work, device, tables)
-    measures = StepMeasures(placed)
+    measures = StepMeasures(placed, host(), in_threads=in_threads)
     build_blocks(placed, measures.idle, detail)
     lane.code, lane.code_us = measures.code, measures.code_us
     lane.series = _series(placed, measures, set(ranked[:MAX_SERIES]), _drawn_kinds(ranked))

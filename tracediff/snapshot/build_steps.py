@@ -1,14 +1,18 @@
 """Measures each step of one device: its times, its counts, and why it was idle."""
 
+from functools import partial
+
 import numpy as np
 
-from tracediff.attribute.calls import HostCalls, find_calls
+from tracediff.attribute.calls import find_calls
 from tracediff.attribute.code_time import code_times_ns
 from tracediff.attribute.coverage import Coverage
 from tracediff.attribute.host_events import HostEvents
 from tracediff.attribute.idle import GapExplainer, Idle, explain_holds
 from tracediff.attribute.timeline import marked_times
+from tracediff.attribute.work import Work
 from tracediff.base.terms import NEVER_GATED, ROLES, CodeLevel, Reason
+from tracediff.base.workers import meanwhile
 from tracediff.snapshot import metrics
 from tracediff.snapshot.build_counts import Counting
 from tracediff.snapshot.build_host_rows import add_counted_rows, add_held_rows, add_idle_rows
@@ -24,10 +28,23 @@ MAX_COLLECTIVES, MAX_COLLECTIVE_STEPS = 1536, 16
 _CALLS: tuple[Reason, ...] = ("sync", "allocator", "compile", "gc")
 
 
+class HostMeasures:
+    """What can be known of the host before the device's events have their rows. It changes nothing."""
+
+    def __init__(self, work: Work) -> None:
+        self.events, self.doings = HostEvents(work), Interner()
+        self.code_ns = code_times_ns(work, self.events)
+        self.calls = {reason: find_calls(work, self.events, reason, self.doings) for reason in _CALLS}
+
+
+def measure_host(work: Work) -> HostMeasures | None:
+    return None if work.trace.is_totals else HostMeasures(work)
+
+
 class StepMeasures:
     """`columns` has each metric that the trace can give, by step. Times are nanoseconds."""
 
-    def __init__(self, placed: Placed) -> None:
+    def __init__(self, placed: Placed, host: HostMeasures | None, *, in_threads: bool) -> None:
         self._placed, self._work = placed, placed.work
         work, inside = placed.work, placed.work.step >= 0
         self._held = {metric: inside & placed.held_by(metric) for metric in metrics.TIMES if metric.holds}
@@ -38,23 +55,27 @@ class StepMeasures:
         self.code = ""
         self.idle: Idle | None = None
         self.code_us: dict[CodeLevel, dict[str, float]] = {}
-        if not work.trace.is_totals:
-            self._doings = Interner()
-            self._measure_timeline()
+        if host:
+            self.code = code_digests(host.events.code)
+            self.code_us = {level: costlier_code_us(ns) for level, ns in host.code_ns.items()}
+            count = partial(Counting, placed, host.events, host.calls, list(host.doings))
+            if in_threads:
+                counting = meanwhile(count)
+                self._measure_timeline(host)
+                self._add_counts(counting())
+            else:
+                self._add_counts(count())  # first, so that its columns are gone by then
+                self._measure_timeline(host)
 
     def _by_step(self, step: Ints, values: Ints) -> Ints:
         return sums(step, values, len(self._work.steps))
 
-    def _measure_timeline(self) -> None:
-        placed, work, doings = self._placed, self._work, self._doings
-        events = HostEvents(work)
-        self.code = code_digests(events.code)
-        self.code_us = {level: costlier_code_us(ns) for level, ns in code_times_ns(work, events).items()}
-        calls = {reason: find_calls(work, events, reason, doings) for reason in _CALLS}
-        self._count(events, calls)
-        held = explain_holds(work, placed.slots.slot >= 0, events, calls["sync"], doings)
+    def _measure_timeline(self, host: HostMeasures) -> None:
+        placed, work = self._placed, self._work
+        events, syncs, doings = host.events, host.calls["sync"], host.doings
+        held = explain_holds(work, placed.slots.slot >= 0, events, syncs, doings)
         add_held_rows(placed, held, list(doings))
-        self.idle = idle = self._measure_coverage(GapExplainer(work, events, calls["sync"], doings))
+        self.idle = idle = self._measure_coverage(GapExplainer(work, events, syncs, doings))
         excused = np.array([doing.reason in NEVER_GATED for doing in idle.doings], dtype=bool)
         self.columns[metrics.EXCUSED] = np.sum(
             [self._by_step(part.step, part.duration_ns * excused.take(part.doing)) for part in idle.parts], 0
@@ -82,8 +103,7 @@ class StepMeasures:
         columns[metrics.MARKED] = np.maximum(marked_ns, 0 if work.on_cpu else working_ns)
         return explainer.idle()
 
-    def _count(self, events: HostEvents, calls: dict[Reason, HostCalls]) -> None:
-        counting = Counting(self._placed, events, calls, list(self._doings))
+    def _add_counts(self, counting: Counting) -> None:
         places = list(counting.places)
         for metric, anywhere in counting.counted.items():
             counted = anywhere.in_steps()
