@@ -3,13 +3,11 @@
 import re
 from pathlib import Path
 
-from tracediff.attribute.batches import ROWS_A_BATCH
 from tracediff.attribute.captures import CapturedGraph, read_capture
 from tracediff.attribute.selection import select_steps
 from tracediff.attribute.stages import attribute
 from tracediff.attribute.work import UnusableTraceError
 from tracediff.base.errors import blaming
-from tracediff.base.memory import release_freed_memory
 from tracediff.base.patterns import UserPattern
 from tracediff.loading.inputs import find_inputs
 from tracediff.loading.options import ReadOptions
@@ -24,8 +22,6 @@ _RANK_IN_NAME = re.compile(r"(?:rank|tp)[-_]?(\d{1,9})", re.I)
 def reduce_traces(source: Source, options: ReadOptions) -> list[Core]:
     marker = UserPattern(options.step_marker, "--step-marker") if options.step_marker is not None else None
     traces, cores = read(source), []
-    if any(len(trace.events) + len(trace.ranges) > ROWS_A_BATCH for trace in traces):
-        release_freed_memory()
     if len(traces) > 1 and all(trace.rank is None for trace in traces):
         for rank, trace in enumerate(traces):
             trace.rank = rank

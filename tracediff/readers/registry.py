@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tracediff.base.errors import NotATraceError
+from tracediff.base.memory import release_freed_memory
 from tracediff.readers import folders
 from tracediff.readers.ascend.folders import ASCEND_FILES
 from tracediff.readers.folders import TABLE, RunFiles
@@ -93,7 +94,9 @@ def read(source: Source) -> "list[Trace]":
                 return _read_with(other.module, source)
     if not head.startswith(ZIP_MAGIC) and (refused := refusal(head, source.path.name)):
         raise NotATraceError(source.label, *refused)
-    return _read_table(source)
+    traces = _read_table(source)
+    release_freed_memory()  # of the threads that cut the rows
+    return traces
 
 
 def _read_with(module: str, content: Any) -> "list[Trace]":

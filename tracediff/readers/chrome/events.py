@@ -65,7 +65,7 @@ _FIELDS = msgspec.json.Decoder(dict[str, Raw])
 _MEASURE = json.JSONDecoder(strict=False, parse_int=len)  # `int` refuses thousands of digits
 
 _SHORTEST_RUN_BYTES = 2048
-_LONGEST_RUN_BYTES = 128 << 10  # so that its text and events stay in the processor's cache
+_LONGEST_RUN_BYTES = 256 << 10  # so that its text and events stay in the processor's cache
 _TOKEN_BYTES = 16  # an error this close to the end may be a cut `-Infinity` or escape
 _OVERSHOOT_BYTES = 256  # a string that lacks its closing quote runs on into the next event's first key
 _MAX_ENDS_TRIED = 8
@@ -82,7 +82,7 @@ def decode_args(args: Raw, shape: type[Args]) -> Args:
 
 
 def decode_runs(block: Text, decoder: RunDecoder, result: Decoded, *, final: bool) -> Iterator[list[Event]]:
-    """The events, some hundreds at a time. `result` is complete once the last were taken.
+    """The events, a run at a time. `result` is complete once the last were taken.
 
     `block` starts at an event. Unless it is final, it ends with `},` and perhaps white space. If it
     can be written to, nothing else may read or write it meanwhile.
