@@ -65,7 +65,7 @@ _FIELDS = msgspec.json.Decoder(dict[str, Raw])
 _MEASURE = json.JSONDecoder(strict=False, parse_int=len)  # `int` refuses thousands of digits
 
 _SHORTEST_RUN_BYTES = 2048
-_LONGEST_RUN_BYTES = 256 << 10  # so that its text and events stay in the processor's cache
+_LONGEST_RUN_BYTES = 512 << 10  # so that its text and events stay in the processor's cache
 _TOKEN_BYTES = 16  # an error this close to the end may be a cut `-Infinity` or escape
 _OVERSHOOT_BYTES = 256  # a string that lacks its closing quote runs on into the next event's first key
 _MAX_ENDS_TRIED = 8

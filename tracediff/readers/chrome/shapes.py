@@ -16,6 +16,8 @@ from tracediff.readers.chrome.repair import Text
 NO_ARGS = Raw(b"{}")
 NULL = Raw(b"null")
 _MAX_LEARNED = 64  # phases and categories together; profilers have about 20
+_PATIENCE = 4  # runs
+_LAST_EVENTS = 4  # of a run, which show whether flows have begun again
 _EXACT_TIME = Annotated[int, Meta(ge=0, lt=int(MAX_US))] | Annotated[float, Meta(ge=0, lt=FLOAT_EXACT_US)]
 _EXACT_TIMES = [("ts", _EXACT_TIME, NULL), ("dur", _EXACT_TIME, NULL)]
 
@@ -51,21 +53,32 @@ class RunDecoder:
     """Tries the narrow shapes first, which take times that fit numbers and the categories seen so far.
 
     Such an event takes three objects fewer, and its times need no second decoding. The narrowest takes only
-    spans and unused flows, and reads no more of a flow than its category.
+    spans and unused flows, and reads no more of a flow than its category. As a span takes a little longer in
+    it, it is used only while flows keep coming.
     """
 
     def __init__(self, unused_flows: frozenset[str]) -> None:
         self._unused_flows = unused_flows
         self._seen: dict[str, set[str | None]] = {"ph": {None}, "cat": {None}}
+        self._runs_without_flows = 0
         self._any = _list_decoder(Event)
         self._usual: msgspec.json.Decoder[list[Any]] | None = None
         self._spans_and_flows: msgspec.json.Decoder[list[Any]] | None = None
 
     def decode(self, run: Text) -> list[Event]:
         """Flows of the unused categories may be left out."""
-        if self._spans_and_flows:
+        if self._spans_and_flows and self._runs_without_flows < _PATIENCE:
             with suppress(msgspec.ValidationError):
-                return list(filter(Event.__instancecheck__, self._spans_and_flows.decode(run)))
+                both = self._spans_and_flows.decode(run)
+                spans = list(filter(Event.__instancecheck__, both))
+                self._runs_without_flows = 0 if len(spans) < len(both) else self._runs_without_flows + 1
+                return spans
+        events = self._whole(run)
+        if any(event.cat in self._unused_flows for event in events[-_LAST_EVENTS:]):
+            self._runs_without_flows = 0
+        return events
+
+    def _whole(self, run: Text) -> list[Event]:
         if self._usual:
             with suppress(msgspec.ValidationError):
                 return self._usual.decode(run)
