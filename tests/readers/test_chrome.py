@@ -114,6 +114,16 @@ def test_only_flows_of_unused_categories_are_left_out(tmp_path, cut_anyhow, seed
     assert [each for each in found if each not in flows] == [each for each in expected if each not in flows]
 
 
+def test_events_with_an_unusual_first_key_are_still_decoded_in_runs(tmp_path, monkeypatch):
+    listed = [{"tts": at, "ph": "X", "args": {"size": at}, "name": "k" * 200} for at in range(2000)]
+    alone, read_event = [], decoding._read_event
+    monkeypatch.setattr(decoding, "_LONGEST_RUN_BYTES", 8192)
+    monkeypatch.setattr(decoding, "_read_event", lambda *given: alone.append(1) or read_event(*given))
+    events, _, _ = scanned(write(tmp_path / "t.json", json.dumps(listed)), 1)
+    assert len(events) == len(listed)
+    assert len(alone) < 20
+
+
 def damaged(chance, text):
     for _ in range(chance.randrange(1, 6)):
         at = chance.randrange(len(text))

@@ -115,7 +115,8 @@ def _after_separators(block: Text, at: int) -> int:
 
 def _read_run(block: Text, at: int, size: int, decoder: RunDecoder) -> _Read:
     """About `size` bytes of events. If they are not all sound, it ends where it began."""
-    if boundary := LIKELY_BOUNDARY.search(block, at + size, at + 2 * size):
+    window = at + size, at + 2 * size
+    if boundary := LIKELY_BOUNDARY.search(block, *window) or ANY_BOUNDARY.search(block, *window):
         end = boundary.start() + 1
     else:
         end = at + bytes(block[at : at + 2 * size]).rfind(b"}") + 1
@@ -128,7 +129,7 @@ def _read_run(block: Text, at: int, size: int, decoder: RunDecoder) -> _Read:
 
 @contextmanager
 def _in_brackets(block: Text, start: int, end: int) -> Iterator[Text]:
-    """Where it can, this borrows the byte on either side. A copy would take a twentieth of the time."""
+    """Where it can, this borrows the byte on either side, which spares a copy of the text."""
     view = memoryview(block)
     if view.readonly or not 0 < start < end < len(view):
         yield b"".join((b"[", view[start:end], b"]"))
