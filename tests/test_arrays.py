@@ -42,6 +42,8 @@ def test_long_runs_of_equal_rows_give_the_results_of_any_others(monkeypatch, run
     assert [rows[row] for row in first[number]] == rows
     assert first.tolist() == [rows.index(row) for row in sorted(set(rows))]
     assert arrays.distinct(groups).tolist() == sorted(set(groups.tolist()))
+    last_edges = [{-1: -1, 0: 0, 1: 0, 2: 2, 3: 2, 4: 3}[value] for value in groups.tolist()]
+    assert arrays.last_up_to(np.array([0, 2, 2, 4]), groups).tolist() == last_edges
 
 
 @pytest.mark.parametrize("rows", [[2, -1], [2, -1, 0, 0, 1, -1, 2]])
