@@ -9,7 +9,7 @@ from tracediff.attribute.host_events import HostEvents
 from tracediff.attribute.spans import Spans
 from tracediff.attribute.work import Work
 from tracediff.base.terms import INFERRED_SOURCES, Reason
-from tracediff.trace.arrays import among, distinct, pick
+from tracediff.trace.arrays import among, distinct, last_up_to, pick
 from tracediff.trace.columns import HostRanges, Interner, Ints, Mask, RangeKind
 
 
@@ -25,7 +25,7 @@ class HostCalls(NamedTuple):
 def steps_at(work: Work, time_ns: Ints) -> Ints:
     """The step that the host was in at each moment, or -1."""
     windows = work.windows()
-    step = np.searchsorted(np.maximum.accumulate(windows.calls_begin_ns), time_ns, side="right") - 1
+    step = last_up_to(np.maximum.accumulate(windows.calls_begin_ns), time_ns)
     return np.where(time_ns < pick(windows.calls_end_ns, step), step, -1)
 
 

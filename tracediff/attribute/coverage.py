@@ -6,7 +6,7 @@ import numpy as np
 
 from tracediff.attribute.timeline import ends_of
 from tracediff.attribute.work import Work
-from tracediff.trace.arrays import narrow, sums
+from tracediff.trace.arrays import last_up_to, narrow, sums
 from tracediff.trace.columns import Ints, Mask
 
 
@@ -34,7 +34,7 @@ class _Cover:
         self._before = np.cumsum(self._length) - self._length
 
     def _up_to(self, moment: Ints) -> Ints:
-        last = np.searchsorted(self._start, moment, side="right") - 1
+        last = last_up_to(self._start, moment)
         covered: Ints = self._before[last] + np.minimum(moment - self._start[last], self._length[last])
         return covered
 

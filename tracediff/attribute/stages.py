@@ -19,7 +19,7 @@ from tracediff.attribute.work import UnusableTraceError, Work, name_mask, ranges
 from tracediff.base.patterns import UserPattern
 from tracediff.base.terms import ROLES
 from tracediff.kernels.names import op_name
-from tracediff.trace.arrays import group, members, pick, sums
+from tracediff.trace.arrays import group, last_up_to, members, pick, sums
 from tracediff.trace.columns import DeviceEvents, Ints, Launches, LaunchKind, RangeKind, Trace, joined
 
 # A device with less of the work than this only saw a context being set up; it joins the busiest.
@@ -68,7 +68,7 @@ def _devices(events: DeviceEvents, damage: Damage) -> Iterator[tuple[DeviceEvent
 
 def _steps_of_unlinked(work: Work, events: DeviceEvents) -> Ints:
     """The step of the event before each. One with no time at all could be in any step."""
-    step = pick(work.step, np.searchsorted(work.events.start_ns, events.start_ns, side="right") - 1)
+    step = pick(work.step, last_up_to(work.events.start_ns, events.start_ns))
     if len(work.steps) == 1 or (events.start_ns == 0).any():
         for each in work.steps if len(events) else ():
             each.complete = False

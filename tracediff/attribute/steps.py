@@ -158,7 +158,7 @@ def _place_unlinked(work: Work) -> None:
     if len(rows) and work.steps:
         first_ns = lowest(work.step, work.events.start_ns, len(work.steps))
         first_ns = np.minimum.accumulate(first_ns[::-1])[::-1]
-        step = np.searchsorted(first_ns, work.events.start_ns[rows], side="right") - 1
+        step = last_up_to(first_ns, work.events.start_ns[rows])
         work.step[rows] = step if work.marked_by else 0
 
 
@@ -168,5 +168,5 @@ def _steps_of_neighbours(work: Work, launches_ns: Ints) -> Ints:
     if not len(rows) or not len(launches_ns):
         return np.full(len(launches_ns), -1)
     rows = rows[np.argsort(work.launch_ns[rows], kind="stable")]
-    before = np.searchsorted(work.launch_ns[rows], launches_ns, side="right") - 1
+    before = last_up_to(work.launch_ns[rows], launches_ns)
     return pick(work.step[rows], before.clip(min=0))

@@ -34,7 +34,6 @@ CauseKind = Literal[
     "removed",
     "remainder",
 ]
-# How a row of the base was paired with one of the new side.
 
 
 class Change(Model):

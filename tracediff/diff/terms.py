@@ -7,6 +7,7 @@ from tracediff.base.units import percent
 WHOLE_STEP = "(whole step)"
 OUTSIDE_LAYERS = "(outside layers)"
 
+# How a row of the base was paired with one of the new side.
 Match = Literal["name", "alias", "unwrapped", "renamed", "inferred", "category", "added", "removed"]
 
 

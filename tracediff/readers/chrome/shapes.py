@@ -45,7 +45,7 @@ def _one_of(values: Iterable[str | None]) -> Any:
     return Literal[tuple(values)]
 
 
-def _list_decoder(*shapes: Any) -> "msgspec.json.Decoder[list[Any]]":
+def list_decoder(*shapes: Any) -> "msgspec.json.Decoder[list[Any]]":
     return msgspec.json.Decoder(GenericAlias(list, reduce(or_, shapes)))
 
 
@@ -61,7 +61,7 @@ class RunDecoder:
         self._unused_flows = unused_flows
         self._seen: dict[str, set[str | None]] = {"ph": {None}, "cat": {None}}
         self._runs_without_flows = 0
-        self._any = _list_decoder(Event)
+        self._any = list_decoder(Event)
         self._usual: msgspec.json.Decoder[list[Any]] | None = None
         self._spans_and_flows: msgspec.json.Decoder[list[Any]] | None = None
 
@@ -92,9 +92,9 @@ class RunDecoder:
             return
         fields: list[Any] = [(key, _one_of(values), None) for key, values in seen.items()]
         usual = msgspec.defstruct("UsualEvent", fields + _EXACT_TIMES, bases=(Event,), gc=False)
-        self._seen, self._usual = seen, _list_decoder(usual)
+        self._seen, self._usual = seen, list_decoder(usual)
         if self._unused_flows:
-            self._spans_and_flows = _list_decoder(_span(usual), *_flows(self._unused_flows))
+            self._spans_and_flows = list_decoder(_span(usual), *_flows(self._unused_flows))
 
 
 def _span(usual: type) -> type:

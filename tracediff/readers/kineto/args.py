@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import cache
 from itertools import compress, islice
 from operator import ne
-from types import GenericAlias
 from typing import Any
 
 import msgspec
@@ -13,7 +12,7 @@ from msgspec import Raw
 
 from tracediff.readers.chrome.events import Args, decode_args
 from tracediff.readers.chrome.repair import UNDECODABLE
-from tracediff.readers.chrome.shapes import NULL, Event
+from tracediff.readers.chrome.shapes import NULL, Event, list_decoder
 from tracediff.trace.columns import Ints
 
 CPU = 0  # PyTorch's device type
@@ -70,9 +69,7 @@ class DeviceArgs(msgspec.Struct, gc=False):
     grid: Raw = NULL
 
 
-@cache
-def _list_decoder(shape: type) -> Any:
-    return msgspec.json.Decoder(GenericAlias(list, shape))
+_list_decoder = cache(list_decoder)
 
 
 def args_of(events: Sequence[Event], shape: type[Args]) -> list[Args]:

@@ -9,7 +9,7 @@ from tracediff.readers.calls import call_kind, link
 from tracediff.readers.host import is_kept_frame
 from tracediff.readers.xla.profile import NO_ID, Events, Label, Profile
 from tracediff.trace.activity import activity_of
-from tracediff.trace.arrays import group, lowest, members, pick
+from tracediff.trace.arrays import group, last_up_to, lowest, members, pick
 from tracediff.trace.columns import (
     DeviceEvents,
     HostRanges,
@@ -150,7 +150,7 @@ def _letters(name: str) -> str:
 
 def _in_turn(runs_ns: Ints, dispatches_ns: Ints) -> Ints:
     """Each run's dispatch. Python may be several runs ahead, and the capture may cut off some of either."""
-    latest = np.searchsorted(dispatches_ns, runs_ns, side="right") - 1
+    latest = last_up_to(dispatches_ns, runs_ns)
     place = np.arange(len(runs_ns))
     in_turn: Ints = place + np.minimum.accumulate((latest - place)[::-1])[::-1]
     return in_turn.clip(min=-1)
@@ -171,7 +171,7 @@ def _within(ranges: HostRanges, outer: HostRanges) -> Mask:
     within = np.zeros(len(ranges), dtype=bool)
     for thread, own in members(outer.thread):
         rows = np.flatnonzero(ranges.thread == thread)
-        latest = np.searchsorted(outer.start_ns[own], ranges.start_ns[rows], side="right") - 1
+        latest = last_up_to(outer.start_ns[own], ranges.start_ns[rows])
         end_ns = pick(outer.start_ns[own] + outer.duration_ns[own], latest, np.iinfo(np.int64).min)
         within[rows] = ranges.start_ns[rows] + ranges.duration_ns[rows] <= end_ns
     return within
